@@ -12,7 +12,6 @@ use super::claim::Presence;
 use super::line::Turn;
 use super::spec::Spec;
 use super::validity::{LossReason, Validity, safe_until};
-use super::watchdog::Chore;
 use crate::backend::Outcome;
 use crate::base::error::Result;
 use crate::base::{backoff, telemetry};
@@ -98,8 +97,8 @@ impl Hold {
         self.engine.watchdog.reschedule(self, state, Some(due));
     }
 
-    /// Called by the watchdog when the hold is due.
-    pub(super) fn attend(self: Arc<Self>) -> Option<Chore> {
+    /// Called by the watchdog when the hold is due. Gives the renewal that it sent, if any.
+    pub(super) fn attend(self: Arc<Self>) -> Option<impl Future<Output = ()> + Send> {
         let mut state = self.state.lock();
         let now = Instant::now();
         if state.over || state.due.is_some_and(|due| due > now) {
@@ -122,7 +121,7 @@ impl Hold {
         // Queued under the lock, so that it cannot follow this token's release.
         let reply = self.renew(ttl);
         drop(state);
-        Some(reply.map(move |reply| self.renewed(Confirmed { sent: now, ttl }, &reply)).boxed())
+        Some(reply.map(move |reply| self.renewed(Confirmed { sent: now, ttl }, &reply)))
     }
 
     pub(super) fn renew(&self, ttl: Duration) -> Outcome<Found> {

@@ -4,26 +4,31 @@
 //! it would otherwise sleep too long. Most locks come and go without it stirring.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::task::yield_now;
 use tokio::time::sleep_until;
 
 use super::Engine;
 use super::hold::{Hold, State};
 use super::validity::LossReason;
 
-pub(super) type Chore = BoxFuture<'static, ()>;
+type Chore = BoxFuture<'static, ()>;
 
 /// A chore's request is already on its way, so looking after it can wait this long.
 const CHORE_DELAY: Duration = Duration::from_millis(2);
 const IDLE: Duration = Duration::from_secs(3600);
-/// Holds attended to between two looks at the replies.
-const HOLDS_AT_ONCE: usize = 512;
+/// When more are due, the next round waits for the replies to this one. A crowd of renewals then
+/// takes little memory, and other requests do not queue behind all of it.
+const HOLDS_AT_ONCE: usize = 128;
+/// But not for long, or one silent server would hold up the renewals on the others.
+const LONGEST_ROUND: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Agenda {
@@ -126,26 +131,33 @@ pub(super) fn run(engine: Arc<Engine>) -> impl Future<Output = ()> {
     let duty = Duty { engine };
     async move {
         let (engine, watchdog) = (&duty.engine, &duty.engine.watchdog);
-        let mut chores = FuturesUnordered::new();
+        let (mut renewals, mut chores) = (FuturesUnordered::new(), FuturesUnordered::new());
         let alarm = sleep_until(Instant::now().into());
         tokio::pin!(alarm);
         while !engine.is_finished() {
             let (due, posted) = watchdog.take_due();
-            chores.extend(due.into_iter().filter_map(Hold::attend).chain(posted));
+            renewals.extend(due.into_iter().filter_map(Hold::attend));
+            chores.extend(posted);
 
-            let next_look = watchdog.agenda.lock().next_look.unwrap_or_else(Instant::now);
-            if next_look <= Instant::now() {
-                tokio::task::yield_now().await;
-                while let Some(Some(())) = futures_util::FutureExt::now_or_never(chores.next()) {}
-                continue;
-            }
-            alarm.as_mut().reset(next_look.into());
+            let now = Instant::now();
+            let next_look = watchdog.agenda.lock().next_look.unwrap_or(now);
+            let behind = next_look <= now;
+            alarm.as_mut().reset(if behind { now + LONGEST_ROUND } else { next_look }.into());
+            let round = async {
+                finish(&mut renewals).await;
+                if behind { yield_now().await } else { pending().await }
+            };
             tokio::select! {
                 () = &mut alarm => {}
                 () = watchdog.wake.notified() => {}
-                () = async { while chores.next().await.is_some() {} std::future::pending().await } => {}
+                () = round => {}
+                () = finish(&mut chores).then(|()| pending()) => {}
             }
         }
         drop(duty);
     }
+}
+
+async fn finish(work: &mut FuturesUnordered<impl Future<Output = ()>>) {
+    while work.next().await.is_some() {}
 }
