@@ -8,7 +8,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
-
 use std::sync::Arc;
 
 use parking_lot::Mutex;

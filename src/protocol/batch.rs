@@ -24,13 +24,13 @@ impl Delivery {
     }
 }
 
-/// Where `step` should join `steps`: behind the last of its name, since the script
-/// does a run of those at once, but never ahead of a step that may be on the same lock.
-pub(crate) fn place_for<'a>(step: &Call, steps: impl DoubleEndedIterator<Item = &'a Call>, count: usize) -> usize {
+/// How many of `steps` a new one should overtake. It goes behind the last of its name, since the
+/// script does a run of those at once, but never ahead of a step that may be on the same lock.
+pub(crate) fn overtaken_by<'a>(step: &Call, steps: impl DoubleEndedIterator<Item = &'a Call>) -> usize {
     let same_name = |other: &Call| other.step == step.step;
     match steps.rev().enumerate().find(|(_, other)| same_name(other) || other.slot == step.slot) {
-        Some((from_end, other)) if same_name(other) => count - from_end,
-        _ => count,
+        Some((from_end, other)) if same_name(other) => from_end,
+        _ => 0,
     }
 }
 
@@ -76,7 +76,7 @@ mod tests {
         let mut batch: Vec<(Call, &str)> = Vec::new();
         for step in steps.split(' ') {
             let call = Call::step(&step[..1], &Keys::new("", &step[1..]));
-            let place = place_for(&call, batch.iter().map(|(call, _)| call), batch.len());
+            let place = batch.len() - overtaken_by(&call, batch.iter().map(|(call, _)| call));
             batch.insert(place, (call, step));
         }
         batch.iter().map(|&(_, step)| step).collect::<Vec<_>>().join(" ")

@@ -29,8 +29,8 @@ pub(super) fn pack(jobs: impl Iterator<Item = Job>, server: &Profile) -> Vec<Bat
         match last.map(|last| &mut batches[last]) {
             Some(batch) if shares(&job) && shares(&batch[0]) && batch.len() < MOST_STEPS => {
                 let others = batch.iter().filter_map(Job::call);
-                let place = job.call().map_or(batch.len(), |step| steps::place_for(step, others, batch.len()));
-                batch.insert(place, job);
+                let overtaken = job.call().map_or(0, |step| steps::overtaken_by(step, others));
+                batch.insert(batch.len() - overtaken, job);
             }
             _ => {
                 if server.cluster {

@@ -105,8 +105,7 @@ impl Link {
                 attempts.clear();
             }
             // Each dial costs the server work, so more of them would keep an overloaded one from ever catching up.
-            let least = (self.round_trip * 3).min(transport.settings.request_timeout);
-            let patience = self.backlog.iter().map(|job| self.patience_with(job).max(least)).min();
+            let patience = self.backlog.iter().map(|job| self.patience_with(job)).min();
             if attempts.is_empty()
                 || patience.is_some_and(|patience| latest.elapsed() >= patience * attempts.len() as u32)
             {
@@ -155,11 +154,14 @@ impl Link {
     /// How long a connection may say nothing while it owes `job` an answer.
     fn patience_with(&self, job: &Job) -> Duration {
         let timeout = self.transport.settings.request_timeout;
-        match self.lane {
-            Lane::Locks => job.request.patience.unwrap_or(timeout).min(timeout / 2),
-            Lane::Confirmed => job.request.patience.unwrap_or(timeout).min(timeout / 2) + self.replica_wait(),
+        let for_lease = job.request.patience.unwrap_or(timeout).min(timeout / 2);
+        let patience = match self.lane {
+            Lane::Locks => for_lease,
+            Lane::Confirmed => for_lease + self.replica_wait(),
             Lane::Bulk => timeout + job.request.extra_time,
-        }
+        };
+        // A link that is known to be slow is not mistaken for a dead one.
+        patience.max((self.round_trip * 3).min(timeout))
     }
 
     fn replica_wait(&self) -> Duration {

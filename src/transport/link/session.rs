@@ -175,9 +175,6 @@ impl Session<'_> {
     /// Fails overdue jobs, and gives up a connection that has been silent too long.
     fn check_time(&mut self) -> Result<(), Error> {
         let now = Instant::now();
-        let timeout = self.link.transport.settings.request_timeout;
-        // A link that is known to be slow is not mistaken for a dead one.
-        let least = (self.link.round_trip * 3).min(timeout);
         let oldest = self.flights.front().map_or(now, |flight| flight.sent);
         let silent_for = now - oldest.max(self.last_heard);
         let mut patience = Duration::MAX;
@@ -197,7 +194,7 @@ impl Session<'_> {
             backlog.pop_front();
         }
         self.link.backlog = backlog;
-        if silent_for > patience.max(least) { Err(self.link.silence()) } else { Ok(()) }
+        if silent_for > patience { Err(self.link.silence()) } else { Ok(()) }
     }
 
     /// Puts what is unanswered back at the front of the backlog.
