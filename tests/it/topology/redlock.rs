@@ -238,18 +238,35 @@ async fn a_minority_that_is_down_at_the_start_is_taken_back() {
     assert!(masters[0].exists("lock:job").await);
 }
 
+/// The masters share a clock here, so this puts the first one's counter for "job" where a clock an
+/// hour fast would have. Gives its key and its value.
+async fn put_a_counter_ahead(client: &Client, masters: &[Server]) -> (String, u64) {
+    take(&client.mutex("job")).await.release().await.unwrap();
+    no_lock_is_left(masters).await;
+    let counter = masters[0].keys("lock:__redlatch:*:fence").await.remove(0);
+    let ahead = masters[0].query(&["INCRBY", &counter, "3600000000"]).await;
+    (counter, ahead)
+}
+
+#[tokio::test]
+async fn among_masters_that_may_have_restarted_a_fence_counts_only_once_all_have_it() {
+    let deployment = Deployment::start(Topology::Redlock(3)).await;
+    let (masters, relays) = (deployment.servers(), deployment.relays());
+    let client = connect(Client::builder(Redlock::new(relays.endpoint().urls()).max_ttl(secs(3600)))).await;
+    let (counter, ahead) = put_a_counter_ahead(&client, masters).await;
+
+    relays.to(&masters[2]).set(Direction::Requests, Flow::Delay(millis(200)));
+    let held = take(&client.mutex("job")).await;
+    let stored: u64 = masters[2].query(&["GET", &counter]).await;
+    assert!(held.fence().get() > ahead, "two masters that agreed outvoted the one that remembered");
+    assert!(stored >= held.fence().get(), "the fence was given out before the slow master had it");
+}
+
 #[tokio::test]
 async fn fences_rise_across_changing_majorities() {
     let deployment = trusted(3).await;
     let masters = deployment.servers();
-    let lock = connect(builder(masters)).await.mutex("job");
-    take(&lock).await.release().await.unwrap();
-    no_lock_is_left(masters).await;
-    // The masters share a clock here, so put one counter where a clock an hour fast would have.
-    let counter = masters[0].keys("lock:__redlatch:*:fence").await.remove(0);
-    let ahead: u64 = masters[0].query(&["INCRBY", &counter, "3600000000"]).await;
-
-    let mut last = ahead;
+    let (_, mut last) = put_a_counter_ahead(&connect(builder(masters)).await, masters).await;
     for absent in [2, 0, 1, 2, 0] {
         let relays = deployment.relays();
         relays.to(&masters[absent]).refuse();
