@@ -1,7 +1,7 @@
 //! Redis Cluster: redirects, moving slots and failover.
 
 use futures_util::future::join_all;
-use redlatch::testing::Server;
+use redlatch::testing::{Direction, Flow, Server};
 use redlatch::{Client, ErrorKind, Owner};
 use tokio::time::sleep;
 
@@ -75,6 +75,23 @@ async fn one_living_seed_is_enough() {
     cluster.servers()[1].kill().await.unwrap();
     let client = connect(cluster.builder()).await;
     assert!(client.mutex(name).try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_silent_shard_does_not_hold_up_a_crowd_of_renewals_on_the_others() {
+    let cluster = Deployment::start(Topology::Cluster).await;
+    let (relays, silent) = (cluster.relays(), &cluster.servers()[0]);
+    let client = connect(relays.builder().ttl(2 * TTL).request_timeout(secs(60))).await;
+    let names = names(900);
+    let guards = join_all(names.iter().map(async |name| take(&client.mutex(name)).await)).await;
+    let cut_off = lock_keys(silent).await;
+    assert!((1..names.len()).contains(&cut_off.len()));
+
+    relays.to(silent).set(Direction::Both, Flow::Drop);
+    sleep(3 * TTL).await;
+    for (name, guard) in names.iter().zip(&guards) {
+        assert_eq!(guard.is_held(), !cut_off.contains(&format!("lock:{name}")), "{name}");
+    }
 }
 
 #[tokio::test]
