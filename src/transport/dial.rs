@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use deadpool::managed::Manager;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo};
+use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, RedisResult};
 use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 
 use super::driver::{Connection, Driver};
 use super::failure;
 use super::sentinel::Sentinels;
 use super::tls::Certificates;
 use super::url::Url;
+use crate::base::backoff;
 use crate::base::error::Result;
 
 /// What a transport connects to.
@@ -45,14 +47,7 @@ impl Source {
         match self {
             Self::Fixed(info) => dial_driven(info, certificates).await,
             Self::Master(sentinels) => dial_driven(&sentinels.master().await?, certificates).await,
-            Self::Pool(pool) => {
-                // Made as the pool makes its own, but not counted among them,
-                // so that an exhausted pool cannot hold up a renewal.
-                let made = pool.manager().create().await;
-                let mut connection = made.map_err(|error| failure::from_client(&self.to_string(), error))?;
-                connection.set_response_timeout(Duration::from_secs(24 * 60 * 60));
-                Ok(connection.into())
-            }
+            Self::Pool(pool) => dial_as(pool).await.map_err(|error| failure::from_client(&self.to_string(), error)),
         }
     }
 }
@@ -97,11 +92,26 @@ async fn dial_driven(info: &ConnectionInfo, certificates: &Certificates) -> Resu
     Ok(Connection { requests, driver: Driver(Some(Box::pin(driver))) })
 }
 
+/// Made as the pool makes its own, but not counted among them, so that an exhausted pool cannot hold up
+/// a renewal. The pool's timeouts, half a second by default, must not cut the request timeout short.
+async fn dial_as(pool: &deadpool_redis::Pool) -> RedisResult<Connection> {
+    let mut failures = 0;
+    let mut connection = loop {
+        match pool.manager().create().await {
+            Err(error) if error.is_timeout() => sleep(backoff::pause_after(failures, Duration::from_millis(200))).await,
+            made => break made?,
+        }
+        failures += 1;
+    };
+    connection.set_response_timeout(Duration::from_secs(24 * 60 * 60));
+    Ok(connection.into())
+}
+
 /// Runs `work`, which talks to `server`, for at most `limit`.
 pub(super) async fn within<T>(
     limit: Duration,
     server: &(impl fmt::Display + Sync),
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(failure::silent(&server.to_string())))
+    timeout(limit, work).await.unwrap_or_else(|_| Err(failure::silent(&server.to_string())))
 }

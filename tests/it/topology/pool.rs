@@ -1,11 +1,12 @@
 //! The user's own deadpool-redis pool.
 
 use deadpool_redis::{Config, Pool, PoolConfig, Runtime};
-use redlatch::testing::Server;
+use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind};
+use tokio::time::timeout;
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, secs, within};
+use crate::support::{Deployment, Raw, Topology, secs, soon, within};
 
 fn pool_of_one(url: String) -> Pool {
     let config = Config { pool: Some(PoolConfig::new(1)), ..Config::from_url(url) };
@@ -18,6 +19,23 @@ async fn an_exhausted_pool_starves_nothing() {
     let pool = pool_of_one(server.url());
     let _only_connection = pool.get().await.unwrap();
     locks_work(|| Client::builder(pool.clone())).await;
+}
+
+#[tokio::test]
+async fn the_timeouts_of_the_pool_do_not_cut_the_request_timeout_short() {
+    let server = Server::start().await.unwrap();
+    let relay = Relay::start(server.addr()).unwrap();
+    relay.set(Direction::Replies, Flow::Hold);
+    let pool = pool_of_one(relay.url());
+    let mut connecting = Box::pin(Client::builder(pool.clone()).request_timeout(secs(60)).connect());
+    let early = timeout(secs(2), &mut connecting).await;
+    assert!(early.is_err(), "it did not wait: {early:?}");
+    let impatient = refusal(Client::builder(pool).request_timeout(secs(1))).await;
+    assert_error(&impatient, ErrorKind::Unavailable, "did not answer in time");
+
+    relay.restore();
+    let client = soon("the client connects", connecting).await.unwrap();
+    take(&client.mutex("job")).await.release().await.unwrap();
 }
 
 #[tokio::test]
