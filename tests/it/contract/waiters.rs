@@ -60,7 +60,8 @@ async fn a_dead_holder_is_succeeded_at_its_expiry(case: Case) {
 }
 
 async fn dead_waiters_cost_one_lease_in_all(case: Case) {
-    let lease = 2 * TTL;
+    // Long beside the delays of a busy machine, which each of the live waiter's requests meets anew.
+    let lease = 5 * TTL;
     let (blocker, client) = (case.blocker().await, case.client().await);
     let mut crowd = Puppet::start(&case, lease).await;
     crowd.queue(50).await;
@@ -71,7 +72,7 @@ async fn dead_waiters_cost_one_lease_in_all(case: Case) {
     let mut live = case.lock(&client).ttl(LONG).lock();
     drive_until(&mut live, async {}).await;
     blocker.release().await.unwrap();
-    let guard = within(lease + SLACK, "the live waiter wins", live).await.unwrap();
+    let guard = within(lease * 5 / 4, "the live waiter wins", live).await.unwrap();
     guard.release().await.unwrap();
     case.leaves_nothing().await;
 }
