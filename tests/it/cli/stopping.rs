@@ -67,6 +67,20 @@ async fn killing_redlatch_kills_the_whole_group() {
     eventually("the group ends", async || have_ended(&processes)).await;
 }
 
+/// Otherwise a supervisor that is killed or frozen just after it starts the command would leave it unbounded.
+#[tokio::test]
+async fn the_command_does_not_begin_before_the_warden_knows_of_it() {
+    let supervisor = std::process::id().to_string();
+    let helper = ["--block-signal=VTALRM", PROGRAM, "__start", &supervisor, "background", "echo", "begun"];
+    let mut starter = Running::new(command("", "env").args(helper));
+    assert!(tokio::time::timeout(secs(1), starter.line()).await.is_err());
+    let is_helper =
+        || std::fs::read(format!("/proc/{}/cmdline", starter.id())).unwrap().starts_with(PROGRAM.as_bytes());
+    eventually("the helper runs", async || is_helper()).await;
+    starter.signal(Signal::SIGVTALRM);
+    assert_eq!(starter.end().await.success(), "begun\n");
+}
+
 #[tokio::test]
 async fn while_redlatch_is_frozen_the_group_is_killed_before_the_lease_ends() {
     let (server, client) = server_and_client().await;

@@ -25,6 +25,8 @@ pub struct Job {
     /// Also the process id of the command, which leads it.
     group: Pid,
     warden: Warden,
+    /// Until then there is only the starter, which waits.
+    has_go_ahead: bool,
     children: unix::Signal,
     terminal: Option<Terminal>,
     has_terminal: bool,
@@ -70,6 +72,7 @@ impl Job {
         Ok(Self {
             group: Pid::from_raw(command.spawn()?.id().cast_signed()),
             warden,
+            has_go_ahead: false,
             children,
             terminal,
             has_terminal,
@@ -87,6 +90,14 @@ impl Job {
     /// The group is killed at `deadline`, whatever becomes of this process.
     pub fn end_by(&mut self, deadline: Instant) {
         self.warden.kill_at(self.group, deadline);
+    }
+
+    /// The same, and the first call lets the command begin.
+    pub fn run_until(&mut self, deadline: Instant) {
+        self.end_by(deadline);
+        if !std::mem::replace(&mut self.has_go_ahead, true) {
+            self.signal(starter::GO_AHEAD);
+        }
     }
 
     /// Passes on a signal that this process received.

@@ -8,6 +8,7 @@ use std::thread;
 use nix::sys::signal::{SigSet, Signal, raise};
 use tokio::sync::mpsc;
 
+use super::starter::GO_AHEAD;
 use crate::exit::Failure;
 
 const PASSED_ON: [Signal; 9] = [
@@ -31,7 +32,9 @@ impl Signals {
         let is_heeded = |signal: &Signal| ignored & (1 << (*signal as u32 - 1)) == 0;
         let awaited: SigSet = PASSED_ON.into_iter().filter(is_heeded).collect();
         // With TTOU blocked, the terminal can be taken back from the background.
-        (awaited | Signal::SIGTTOU).thread_block().map_err(|error| Failure::system("cannot block signals", error))?;
+        (awaited | Signal::SIGTTOU | GO_AHEAD)
+            .thread_block()
+            .map_err(|error| Failure::system("cannot block signals", error))?;
         let (sender, received) = mpsc::unbounded_channel();
         let listen = move || while awaited.wait().is_ok_and(|got| sender.send(got).is_ok()) {};
         thread::Builder::new().spawn(listen).map_err(|error| Failure::system("cannot start a thread", error))?;

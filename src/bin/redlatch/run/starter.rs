@@ -6,13 +6,15 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{getpgrp, getppid};
 
 use super::terminal::Terminal;
 use crate::exit::{self, Failure, Outcome};
 
 pub const ROLE: &str = "__start";
+/// Says that the warden knows the group. The helper inherits it blocked, so it cannot come too soon.
+pub const GO_AHEAD: Signal = Signal::SIGVTALRM;
 const FOREGROUND: &str = "foreground";
 
 pub fn command(words: &[OsString], foreground: bool) -> io::Result<Command> {
@@ -30,10 +32,12 @@ pub fn main(mut args: impl Iterator<Item = OsString>) -> Outcome {
     };
     // The warden has yet to hear of this process, so until then the kernel stands in.
     #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
+    let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
     if parent != *getppid().to_string() {
         return Ok(exit::LOST);
     }
+    // The kernel would not kill the command's children, nor anything if the supervisor is only stopped.
+    SigSet::from(GO_AHEAD).wait().map_err(|error| Failure::system("cannot wait for a signal", error))?;
     if let Some(terminal) = Terminal::open().filter(|_| place == FOREGROUND) {
         terminal.give_to(getpgrp());
     }

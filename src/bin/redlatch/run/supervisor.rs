@@ -70,7 +70,7 @@ pub async fn supervise<K: Kind>(
         let (now, left) = (Instant::now(), lease.valid_for());
         if !left.is_zero() {
             deadline = now + left.saturating_sub(timing.margin);
-            job.end_by(deadline);
+            job.run_until(deadline);
         }
         let spare = left.saturating_sub(timing.grace + timing.margin);
         match job.ending {
