@@ -11,10 +11,27 @@ everywhere! { Plan::EVERY_KIND =>
     a_label_is_shown_as_it_was_given,
 }
 
+/// The case under each name, with a client. All kinds connect before any goes on, since dozens of new
+/// connections would hold up the renewals of the first.
+async fn connected<const N: usize>(case: &Case, names: [&str; N]) -> [(Case, Client); N] {
+    let connect = async |name| {
+        let case = case.named(name).await;
+        let client = case.client().await;
+        for name in case.names() {
+            try_join_all([client.inspect(&name), case.observer().inspect(&name)]).await.unwrap();
+        }
+        (case, client)
+    };
+    let parts = join_all(names.map(connect)).await;
+    case.all_set().await;
+    parts.try_into().ok().unwrap()
+}
+
 async fn without_renewal_a_lease_lasts_one_ttl_unless_extended(case: Case) {
+    // It wins from the queue, where a place lasts less than the TTL.
+    let client = case.builder().waiter_lease(TTL).connect().await.unwrap();
+    let [extended, renewed] = connected(&case, ["extended", "renewed"]).await;
     let expires = async {
-        // Won from the queue, where a place lasts less than the TTL.
-        let client = case.builder().waiter_lease(TTL).connect().await.unwrap();
         let blocker = case.blocker().await;
         let waiter = case.enqueue(&case.lock(&client).ttl(2 * TTL).renew(false)).await;
         blocker.release().await.unwrap();
@@ -25,8 +42,8 @@ async fn without_renewal_a_lease_lasts_one_ttl_unless_extended(case: Case) {
         fails(guard.extend_to(TTL).await, ErrorKind::Lost, &case.name);
     };
     let is_extended = async {
-        let case = case.named("extended").await;
-        let guard = take(&case.lock(&case.client().await).renew(false)).await;
+        let (case, client) = extended;
+        let guard = take(&case.lock(&client).renew(false)).await;
         let asked = Instant::now();
         guard.extend_to(3 * TTL).await.unwrap();
         guard.extend_to(millis(50)).await.unwrap();
@@ -34,8 +51,8 @@ async fn without_renewal_a_lease_lasts_one_ttl_unless_extended(case: Case) {
         case.stays_held(guard, 2 * TTL).await;
     };
     let is_not_shortened_by_renewal = async {
-        let case = case.named("renewed").await;
-        let guard = take(&case.lock(&case.client().await)).await;
+        let (case, client) = renewed;
+        let guard = take(&case.lock(&client)).await;
         guard.extend_to(LONG).await.unwrap();
         lasts(&guard, TTL).await;
         assert!(guard.valid_for().min(case.time_left().await) > LONG / 2);
@@ -48,9 +65,10 @@ async fn without_renewal_a_lease_lasts_one_ttl_unless_extended(case: Case) {
 
 async fn max_hold_and_min_hold_bound_a_hold(case: Case) {
     let bound = 2 * TTL;
-    let at_most = async |name, ttl| {
-        let case = case.named(name).await;
-        let lock = case.lock(&case.client().await).ttl(ttl).max_hold(bound);
+    let [most_short, most_long, least_short, least_long, past] =
+        connected(&case, ["most-short", "most-long", "least-short", "least-long", "past"]).await;
+    let at_most = async |(case, client): (Case, Client), ttl| {
+        let lock = case.lock(&client).ttl(ttl).max_hold(bound);
         let asked = Instant::now();
         let guard = take(&lock).await;
         fails(guard.extend_to(2 * bound).await, ErrorKind::InvalidInput, "max_hold");
@@ -59,10 +77,9 @@ async fn max_hold_and_min_hold_bound_a_hold(case: Case) {
         assert!(asked.elapsed() > bound - SLACK, "renewal stopped early");
         case.is_freed_within(SLACK).await;
     };
-    let at_least = async |name, ttl| {
-        let case = case.named(name).await;
-        let lock = case.lock(&case.client().await).ttl(ttl).min_hold(bound);
-        let rival = case.rival(&case.client().await).ttl(LONG);
+    let at_least = async |(case, client): (Case, Client), ttl| {
+        let lock = case.lock(&client).ttl(ttl).min_hold(bound);
+        let rival = case.rival(&case.observer()).ttl(LONG);
         let asked = Instant::now();
         let guard = take(&lock).await;
         let lease = guard.lease();
@@ -73,15 +90,16 @@ async fn max_hold_and_min_hold_bound_a_hold(case: Case) {
         assert!(asked.elapsed() >= bound, "free after {:?}", asked.elapsed());
     };
     let past_the_least = async {
-        let guard = take(&case.lock(&case.client().await).ttl(LONG).min_hold(TTL / 2)).await;
+        let (case, client) = past;
+        let guard = take(&case.lock(&client).ttl(LONG).min_hold(TTL / 2)).await;
         case.stays_held(guard, TTL / 2).await;
         case.is_freed_within(SLACK).await;
     };
     join!(
-        at_most("most-short", TTL),
-        at_most("most-long", LONG),
-        at_least("least-short", TTL),
-        at_least("least-long", LONG),
+        at_most(most_short, TTL),
+        at_most(most_long, LONG),
+        at_least(least_short, TTL),
+        at_least(least_long, LONG),
         past_the_least,
     );
 }
