@@ -26,7 +26,7 @@ pub(crate) fn visible_key(engine: &Engine, name: &str) -> Result<Key> {
 /// Up to `max` holders, and as many waiters.
 pub(crate) async fn listing(engine: &Arc<Engine>, key: &Key, max: usize) -> Result<Listing> {
     let _work = engine.begin()?;
-    engine.retry(|| engine.store.inspect(key, max)).await
+    engine.retry(key, || engine.store.inspect(key, max)).await
 }
 
 /// The names, in order, of the keys under the prefix that match `pattern`.
@@ -70,7 +70,7 @@ pub(crate) async fn force_release(engine: &Arc<Engine>, key: &Key, redisson: boo
 /// Sends a request that ends the holds of others.
 pub(crate) async fn end_holds(engine: &Engine, key: &Key, request: Release) -> Result<Found> {
     let send = |tries| engine.store.release(key, request.clone(), engine.settings.ttl, tries);
-    engine.retry_while(&mut Tries::default(), Duration::ZERO, || false, send).await
+    engine.retry_while(key, &mut Tries::default(), Duration::ZERO, || false, send).await
 }
 
 fn left_alone(key: &Key, what: &str) -> Error {

@@ -147,15 +147,16 @@ impl Engine {
         self.watchdog.wake();
     }
 
-    /// Sends a request until there is an answer or a permanent error, for one request timeout.
-    pub(crate) async fn retry<T>(&self, mut send: impl FnMut() -> Pending<T>) -> Result<T> {
-        self.retry_while(&mut Tries::default(), Duration::ZERO, || false, |_| send()).await
+    /// Sends a request about `key` until there is an answer or a permanent error, for one request timeout.
+    pub(crate) async fn retry<T>(&self, key: &Key, mut send: impl FnMut() -> Pending<T>) -> Result<T> {
+        self.retry_while(key, &mut Tries::default(), Duration::ZERO, || false, |_| send()).await
     }
 
     /// The same with `extra` time, and for as much longer as `keep_trying` says. `tries` records whether a try that
     /// failed may have run, and `send` is given that record.
     pub(crate) async fn retry_while<T>(
         &self,
+        key: &Key,
         tries: &mut Tries,
         extra: Duration,
         keep_trying: impl Fn() -> bool,
@@ -165,7 +166,7 @@ impl Engine {
         let (mut sent, mut failures) = (Instant::now(), 0);
         let mut until = sent + allowed;
         loop {
-            let behind_backlog = || self.store.backlog().last_moved.map_or(until, |moved| moved + allowed);
+            let behind_backlog = || self.store.backlog_moved(key).map_or(until, |moved| moved + allowed);
             let error = match backlog::answer_by(until, behind_backlog, send(*tries)).await {
                 Some(Ok(answer)) => return Ok(answer),
                 Some(Err(error)) => error,

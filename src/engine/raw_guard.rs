@@ -261,7 +261,7 @@ impl RawGuard {
 
     pub(super) async fn renew_now(&self, ttl: Duration) -> Result<()> {
         let asked = Confirmed { sent: Instant::now(), ttl };
-        let reply = self.engine().retry(|| self.hold.send_renewal(ttl)).await;
+        let reply = self.engine().retry(&self.spec.key, || self.hold.send_renewal(ttl)).await;
         let outcome = reply.map(|renewal| self.hold.on_renewal(asked, Ok(renewal)));
         self.held_until()?;
         outcome

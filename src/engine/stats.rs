@@ -63,7 +63,7 @@ impl Engine {
                 (name.waiters, name.longest_wait) = (waiters, longest_wait);
             }
         }
-        Stats { names, backlog: self.store.backlog().requests }
+        Stats { names, backlog: self.store.backlog() }
     }
 
     /// Counts a task among the waiters for a lock until the result is dropped, whether or not it asks for the lock.

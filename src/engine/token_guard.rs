@@ -93,7 +93,7 @@ impl Releasing {
         let Self { work, spec, request, first, tries } = self;
         let again = |tries| work.engine().store.release(&spec.key, request.clone(), spec.ttl, tries);
         let send = |tries| first.take().unwrap_or_else(|| again(tries));
-        work.engine().retry_while(tries, Duration::ZERO, keep_trying, send).await
+        work.engine().retry_while(&spec.key, tries, Duration::ZERO, keep_trying, send).await
     }
 
     /// Tries until the hold must have expired, within the outage limit.

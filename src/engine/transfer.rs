@@ -51,7 +51,7 @@ impl Move {
             sent = Instant::now();
             engine.store.transfer(&self.to.spec.key, request.clone())
         };
-        if engine.retry(send).await? == Found::Gone {
+        if engine.retry(&self.to.spec.key, send).await? == Found::Gone {
             return Ok(None);
         }
         // In a store that is not atomic, some masters may still have the old token's hold or entry.

@@ -105,7 +105,7 @@ impl RecordHandle {
         send: impl Fn(&dyn RecordStore) -> Pending<T>,
     ) -> Result<T> {
         let records = self.records()?;
-        self.engine.retry_while(tries, extra_time_for(bytes), || false, |_| send(records)).await
+        self.engine.retry_while(&self.key.lock, tries, extra_time_for(bytes), || false, |_| send(records)).await
     }
 
     /// With `min_replicas`, waits until they have what was just written.

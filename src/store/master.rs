@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Backlog, Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
+use super::{Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
 use crate::base::error::Error;
 
 pub(crate) type LossHandler = Arc<dyn Fn(Token) + Send + Sync>;
@@ -30,8 +30,8 @@ pub(crate) trait Master: Send + Sync {
 
     fn records(&self) -> &dyn RecordStore;
 
-    fn backlog(&self) -> Backlog {
-        Backlog::default()
+    fn backlog(&self) -> usize {
+        0
     }
 
     fn backlog_moved(&self, _key: &Key) -> Option<Instant> {
@@ -54,7 +54,7 @@ pub(crate) struct Response {
     /// The connection broke and the request was sent again, so an earlier copy may have run too.
     pub(crate) resent: bool,
     pub(crate) instance: Instance,
-    /// If the request had to wait in the [`Backlog`]: no copy of it was sent before this.
+    /// If the request had to wait in the backlog: no copy of it was sent before this.
     pub(crate) left_backlog: Option<Instant>,
 }
 

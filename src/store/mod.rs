@@ -4,7 +4,7 @@
 //! [one master](single), or a [majority of several](redlock).
 //!
 //! Every request is queued before its method returns, and goes ahead even if its future is dropped. So the requests
-//! on one lock keep the order of the calls, and `Drop` can start one. There are two exceptions in a [`Backlog`]: a
+//! on one lock keep the order of the calls, and `Drop` can start one. There are two exceptions in a [backlog](Store::backlog): a
 //! renewal overtakes everything, and a request for a lock is not sent once its future is dropped.
 
 mod hold;
@@ -60,18 +60,10 @@ pub(crate) struct Capabilities {
     pub(crate) max_ttl: Option<Duration>,
 }
 
-/// The requests that wait in the client for room on a connection.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Backlog {
-    pub(crate) requests: usize,
-    /// When one of them was last sent.
-    pub(crate) last_moved: Option<Instant>,
-}
-
 /// The answer to a request for a lock.
 pub(crate) struct Attempted {
     pub(crate) acquired: Acquired,
-    /// If the request had to wait in the [`Backlog`], a grant's lease counts from this.
+    /// If the request had to wait in the [backlog](Store::backlog), a grant's lease counts from this.
     pub(crate) left_backlog: Option<Instant>,
 }
 
@@ -136,11 +128,9 @@ pub(crate) trait Store: Send + Sync {
         self.masters().iter().for_each(|master| drop(master.send(key, &step, None)));
     }
 
-    fn backlog(&self) -> Backlog {
-        self.masters().iter().map(|master| master.backlog()).fold(Backlog::default(), |all, one| Backlog {
-            requests: all.requests + one.requests,
-            last_moved: all.last_moved.max(one.last_moved),
-        })
+    /// How many requests wait in the client for room on a connection.
+    fn backlog(&self) -> usize {
+        self.masters().iter().map(|master| master.backlog()).sum()
     }
 
     /// When the backlog last moved on a majority of the servers that have this key. The backlogs of other servers

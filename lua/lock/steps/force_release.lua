@@ -5,11 +5,15 @@
 --   replies  ok | gone
 
 function steps.force_release(keys, token)
-  local held = find(open(keys.lock), token)
+  local lock = open(keys.lock)
+  local held = find(lock, token)
   if not held then
     return 'gone'
+  elseif lock.layout == layouts.string then
+    lock.layout.remove(lock)
+  else
+    delete_large(keys.lock)
   end
-  delete_large(keys.lock)
   tell_redisson_of_end(keys, held)
   serve(keys, FREE)
   expire_with_reservations(keys.queue)

@@ -27,7 +27,7 @@ local function list_holders(lines, key, size, cursor)
   local holds, next_position = lock.layout.page(lock, size, position)
   for _, held in ipairs(holds) do
     -- A mutex that someone has made permanent has -1 left.
-    if held.left > 0 or held.kind == 'mutex' then
+    if held.left > 0 or lock.layout == layouts.string then
       lines[#lines + 1] = string.format('holder %d %d ', held.left, held.fence) .. held.text
     end
   end

@@ -15,7 +15,7 @@ const REENTRIES_AT_ONCE: usize = 32;
 
 /// The least is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
+pub(super) struct SortKey {
     /// Its wait is nearly over, so it has been moved behind those that still have time for a turn.
     pub(super) is_late: bool,
     pub(super) priority: Reverse<i32>,
@@ -23,7 +23,7 @@ pub(super) struct Rank {
     pub(super) number: i64,
 }
 
-impl Rank {
+impl SortKey {
     fn as_late(self) -> Self {
         Self { is_late: true, ..self }
     }
@@ -60,9 +60,9 @@ impl Queued {
 
 #[derive(Default)]
 pub(super) struct Followers {
-    pub(super) in_order: BTreeMap<Rank, Queued>,
+    pub(super) in_order: BTreeMap<SortKey, Queued>,
     /// Those for which no place has been asked yet.
-    unplaced: BTreeSet<Rank>,
+    unplaced: BTreeSet<SortKey>,
     by_owner: BTreeMap<(OwnerHash, i64), Arc<Notify>>,
     /// Since when each task has waited that is only counted here.
     pub(super) watchers: BTreeMap<i64, Instant>,
@@ -70,24 +70,24 @@ pub(super) struct Followers {
 
 impl Followers {
     /// Gives the follower's signal to re-enter, and whether it needs the answer to a report.
-    pub(super) fn add(&mut self, rank: Rank, queued: Queued) -> (Option<Arc<Notify>>, bool) {
+    pub(super) fn add(&mut self, sort_key: SortKey, queued: Queued) -> (Option<Arc<Notify>>, bool) {
         let (owner, awaits_place) = (queued.caller.spec.role.owner_hash(), queued.awaits_place());
-        let may_reenter = owner.map(|owner| self.by_owner.entry((owner, rank.number)).or_default().clone());
-        self.unplaced.extend(awaits_place.then_some(rank));
-        self.in_order.insert(rank, queued);
+        let may_reenter = owner.map(|owner| self.by_owner.entry((owner, sort_key.number)).or_default().clone());
+        self.unplaced.extend(awaits_place.then_some(sort_key));
+        self.in_order.insert(sort_key, queued);
         (may_reenter, awaits_place || owner.is_some())
     }
 
-    /// `rank` may be the one that it joined with.
-    pub(super) fn remove(&mut self, rank: Rank, owner: Option<OwnerHash>) -> Option<Queued> {
-        owner.and_then(|owner| self.by_owner.remove(&(owner, rank.number)));
-        self.unplaced.remove(&rank);
-        self.in_order.remove(&rank).or_else(|| self.in_order.remove(&rank.as_late()))
+    /// `sort_key` may be the one that it joined with.
+    pub(super) fn remove(&mut self, sort_key: SortKey, owner: Option<OwnerHash>) -> Option<Queued> {
+        owner.and_then(|owner| self.by_owner.remove(&(owner, sort_key.number)));
+        self.unplaced.remove(&sort_key);
+        self.in_order.remove(&sort_key).or_else(|| self.in_order.remove(&sort_key.as_late()))
     }
 
-    pub(super) fn take(&mut self, rank: Rank) -> Option<Queued> {
-        let owner = self.in_order.get(&rank)?.caller.spec.role.owner_hash();
-        self.remove(rank, owner)
+    pub(super) fn take(&mut self, sort_key: SortKey) -> Option<Queued> {
+        let owner = self.in_order.get(&sort_key)?.caller.spec.role.owner_hash();
+        self.remove(sort_key, owner)
     }
 
     /// Moves the callers at the front whose wait is nearly over to the back. In a crowd of impatient callers the first
@@ -97,8 +97,8 @@ impl Followers {
             && !first.key().is_late
             && first.get().caller.deadline.is_nearly_over(now)
         {
-            let (rank, queued) = first.remove_entry();
-            self.in_order.insert(rank.as_late(), queued);
+            let (sort_key, queued) = first.remove_entry();
+            self.in_order.insert(sort_key.as_late(), queued);
         }
     }
 
@@ -108,15 +108,15 @@ impl Followers {
     }
 
     /// Takes the followers that need a place, in order.
-    pub(super) fn take_unplaced(&mut self) -> Vec<Rank> {
+    pub(super) fn take_unplaced(&mut self) -> Vec<SortKey> {
         std::mem::take(&mut self.unplaced).into_iter().collect()
     }
 
     /// Gives `ranks` the places from `first` on, or lets them do without.
-    pub(super) fn set_places(&mut self, ranks: &[Rank], first: Option<u64>) {
-        for (offset, &rank) in (0..).zip(ranks) {
-            let rank = if self.in_order.contains_key(&rank) { rank } else { rank.as_late() };
-            if let Some(queued) = self.in_order.get_mut(&rank) {
+    pub(super) fn set_places(&mut self, ranks: &[SortKey], first: Option<u64>) {
+        for (offset, &sort_key) in (0..).zip(ranks) {
+            let sort_key = if self.in_order.contains_key(&sort_key) { sort_key } else { sort_key.as_late() };
+            if let Some(queued) = self.in_order.get_mut(&sort_key) {
                 queued.place = first.map_or(Place::None, |first| Place::Reserved(first + offset));
             }
         }

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use self::followers::{Queued, Rank};
+use self::followers::{Queued, SortKey};
 use self::state::{Admitted, State};
 pub(super) use self::table::LocalQueues;
 use self::tries::SharedTries;
@@ -98,23 +98,23 @@ impl LocalQueue {
         if !caller.deadline.only_try && !reenters {
             max_waiters.check(state.waiters(), caller.spec.name())?;
         }
-        let rank = state.new_rank(caller);
-        if let Some(outage) = state.admit_at_once(caller, rank) {
-            return Ok(Joined::Head(QueueHead::new(self, rank.number, outage, None)));
+        let sort_key = state.new_sort_key(caller);
+        if let Some(outage) = state.admit_at_once(caller, sort_key) {
+            return Ok(Joined::Head(QueueHead::new(self, sort_key.number, outage, None)));
         } else if caller.deadline.only_try {
             return Ok(Joined::Outside);
         }
 
         let (sender, handoff) = oneshot::channel();
         let queued = Queued::new(caller.clone(), sender, self.needs_place(caller));
-        let (may_reenter, needs_report) = state.followers_mut().add(rank, queued);
+        let (may_reenter, needs_report) = state.followers_mut().add(sort_key, queued);
         let admitted = state.admit_after_joining(caller);
         drop(state);
         may_reenter.iter().filter(|_| reenters).for_each(|signal| signal.notify_one());
         report::ensure(self, needs_report);
         self.promote(admitted, None);
         let owner = caller.spec.role.owner_hash();
-        Ok(Joined::Behind(Follower { queue: self.clone(), rank, owner, handoff, may_reenter }))
+        Ok(Joined::Behind(Follower { queue: self.clone(), sort_key, owner, handoff, may_reenter }))
     }
 
     /// Whether a follower keeps its order of arrival among the waiters of other clients.
@@ -214,7 +214,7 @@ impl Drop for LocalQueue {
 /// A task that waits in this process. It leaves the queue when it is dropped.
 pub(super) struct Follower {
     queue: Arc<LocalQueue>,
-    rank: Rank,
+    sort_key: SortKey,
     owner: Option<OwnerHash>,
     pub(super) handoff: oneshot::Receiver<Handoff>,
     /// For a lock with an owner, signalled when that owner is seen to hold it.
@@ -251,7 +251,7 @@ impl Drop for Follower {
     fn drop(&mut self) {
         let mut state = self.queue.state.lock();
         // It may have been in the way of a caller of another kind.
-        let was_waiting = state.followers_mut().remove(self.rank, self.owner).is_some();
+        let was_waiting = state.followers_mut().remove(self.sort_key, self.owner).is_some();
         let admitted = if was_waiting { state.admit() } else { Vec::new() };
         drop(state);
         self.queue.promote(admitted, None);

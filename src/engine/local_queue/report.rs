@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::LocalQueue;
-use super::followers::Rank;
+use super::followers::SortKey;
 use crate::engine::Spec;
 use crate::engine::shutdown::WorkGuard;
 use crate::store::{Pending, Report, Reported, Reservation};
@@ -73,7 +73,7 @@ impl Reporter {
     }
 
     /// If it fails, the followers do without places, and meet the same failure when they ask.
-    async fn report(&mut self, waiting: usize, unplaced: &[Rank]) {
+    async fn report(&mut self, waiting: usize, unplaced: &[SortKey]) {
         self.has_note = waiting > 0;
         let mut groups: Vec<_> = unplaced.chunk_by(|one, next| one.priority == next.priority).collect();
         if groups.is_empty() {
@@ -93,9 +93,9 @@ impl Reporter {
     }
 
     /// `ranks` have one priority.
-    fn send(&self, waiting: usize, ranks: &[Rank]) -> Pending<Reported> {
+    fn send(&self, waiting: usize, ranks: &[SortKey]) -> Pending<Reported> {
         let engine = self.work.engine();
-        let reserve = ranks.first().map(|rank| Reservation { priority: rank.priority.0, count: ranks.len() });
+        let reserve = ranks.first().map(|sort_key| Reservation { priority: sort_key.priority.0, count: ranks.len() });
         engine.store.report(&self.spec.key, Report { client: engine.id, waiting, lease: self.lease(), reserve })
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Caller;
-use super::followers::{Followers, Queued, Rank};
+use super::followers::{Followers, Queued, SortKey};
 use crate::engine::Spec;
 use crate::engine::deadline::Outage;
 use crate::store::{LockKind, OwnerHash};
@@ -95,7 +95,7 @@ impl State {
         self.followers.get_or_insert_default()
     }
 
-    fn queued(&self) -> impl Iterator<Item = (&Rank, &Queued)> {
+    fn queued(&self) -> impl Iterator<Item = (&SortKey, &Queued)> {
         self.followers.iter().flat_map(|followers| &followers.in_order)
     }
 
@@ -141,9 +141,9 @@ impl State {
         self.arrivals
     }
 
-    pub(super) fn new_rank(&mut self, Caller { spec, .. }: &Caller) -> Rank {
+    pub(super) fn new_sort_key(&mut self, Caller { spec, .. }: &Caller) -> SortKey {
         let number = if spec.options.newest_first { -self.new_number() } else { self.new_number() };
-        Rank { is_late: false, priority: Reverse(spec.options.priority), number }
+        SortKey { is_late: false, priority: Reverse(spec.options.priority), number }
     }
 
     pub(super) fn add_watcher(&mut self) -> i64 {
@@ -207,7 +207,7 @@ impl State {
     }
 
     /// The follower whose turn it is to ask. Outside a crowd, twins do not hold up those behind them.
-    fn first_in_line(&self, callers: usize) -> Option<(&Rank, &Queued)> {
+    fn first_in_line(&self, callers: usize) -> Option<(&SortKey, &Queued)> {
         self.queued().find(|(_, queued)| callers > MANY || !self.has_twin(&queued.caller))
     }
 
@@ -219,12 +219,12 @@ impl State {
     }
 
     /// Makes a newcomer a head if it need not follow.
-    pub(super) fn admit_at_once(&mut self, caller: &Caller, rank: Rank) -> Option<Arc<Outage>> {
+    pub(super) fn admit_at_once(&mut self, caller: &Caller, sort_key: SortKey) -> Option<Arc<Outage>> {
         let callers = self.callers() + 1;
         let may_ask = (callers <= FEW || !caller.deadline.only_try)
             && self.has_room_for(caller, callers)
-            && self.first_in_line(callers).is_none_or(|(first, _)| rank < *first);
-        may_ask.then(|| self.add_head(rank.number, caller))
+            && self.first_in_line(callers).is_none_or(|(first, _)| sort_key < *first);
+        may_ask.then(|| self.add_head(sort_key.number, caller))
     }
 
     /// A twin changes nothing for the others, which saves a search on the busiest path.
@@ -241,11 +241,11 @@ impl State {
                 self.followers_mut().pass_over_late(Instant::now());
             }
             let may_ask = |queued: &Queued| !queued.awaits_place() && self.has_room_for(&queued.caller, callers);
-            let first = self.first_in_line(callers).filter(|(_, queued)| may_ask(queued)).map(|(&rank, _)| rank);
-            let Some((rank, queued)) = first.and_then(|rank| Some((rank, self.followers_mut().take(rank)?))) else {
+            let first = self.first_in_line(callers).filter(|(_, queued)| may_ask(queued)).map(|(&sort_key, _)| sort_key);
+            let Some((sort_key, queued)) = first.and_then(|sort_key| Some((sort_key, self.followers_mut().take(sort_key)?))) else {
                 break;
             };
-            admitted.push(Admitted { number: rank.number, outage: self.add_head(rank.number, &queued.caller), queued });
+            admitted.push(Admitted { number: sort_key.number, outage: self.add_head(sort_key.number, &queued.caller), queued });
         }
         admitted
     }
@@ -320,8 +320,8 @@ impl State {
             next.passes && held.differs_only_by_label(&next.spec) && (*held == next.spec || !self.has_twin(next))
         };
         let looked_at = if held.role.kind == LockKind::Mutex && self.follower_count() <= MANY { MANY } else { 1 };
-        let (&rank, _) = self.queued().take(looked_at).find(|(_, queued)| is_fit(&queued.caller))?;
-        let queued = self.followers_mut().take(rank)?;
+        let (&sort_key, _) = self.queued().take(looked_at).find(|(_, queued)| is_fit(&queued.caller))?;
+        let queued = self.followers_mut().take(sort_key)?;
         self.heads[index].spec = queued.caller.spec.clone();
         self.last_grant = Some(Instant::now());
         // Hand-overs cost the store nothing, so the window makes way for them.

@@ -8,6 +8,7 @@ pub(crate) mod records;
 mod transport;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ::redis::Value;
@@ -24,7 +25,7 @@ use self::transport::{Channel, Lane, Rank, Request, TokenUse, Transport};
 #[cfg(feature = "cli")]
 pub use self::transport::{Diagnosis, Facts};
 use super::{
-    Backlog, Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
+    Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
 };
 use crate::base::error::Result;
 
@@ -134,8 +135,8 @@ impl Master for Redis {
         drop(self.transport.submit(Request::script(call)));
     }
 
-    fn backlog(&self) -> Backlog {
-        *self.transport.backlog.lock()
+    fn backlog(&self) -> usize {
+        self.transport.backlog.load(Ordering::Relaxed)
     }
 
     fn backlog_moved(&self, key: &Key) -> Option<Instant> {

@@ -39,7 +39,7 @@ pub(crate) use lazy;
 macro_rules! lock_reader {
     () => {
         concat!(
-            lua!("lock/lib/clock", "lock/lib/budget", "lock/lib/hold", "lock/lib/layout"),
+            lua!("lock/lib/clock", "lock/lib/budget", "lock/lib/large", "lock/lib/hold", "lock/lib/layout"),
             lazy!("load_string", lua!("lock/layouts/string")),
             lazy!("load_hash", lua!("lock/layouts/hash")),
             lazy!("load_zset", lua!("lock/layouts/zset")),

@@ -4,8 +4,6 @@
 //! Redis, or within one slot of a cluster. A proxy would send the whole call to
 //! its first key's shard, and so hand out the same lock on two shards.
 
-use std::collections::HashMap;
-
 use redis::{Cmd, RedisWrite};
 
 use super::profile::Profile;
@@ -19,31 +17,29 @@ pub(super) const MAX_STEPS: usize = 32;
 /// The requests of one command.
 pub(super) type Batch = Vec<QueuedRequest>;
 
-/// Jobs on one lock stay in order.
+/// Requests for one script on one lock stay in order.
 pub(super) fn pack(requests: impl Iterator<Item = QueuedRequest>, server: &Profile) -> Vec<Batch> {
-    let mut batches: Vec<Batch> = Vec::new();
-    let mut last_of_slot = HashMap::new();
-    let shares = |queued: &QueuedRequest| queued.is_step() && !queued.request.alone;
-    let cost = |queued: &QueuedRequest| queued.call().map_or(0, Call::cost);
-    let has_room =
-        |batch: &Batch, queued: &QueuedRequest| batch.iter().map(cost).sum::<usize>() + cost(queued) <= MAX_STEPS;
+    // Each has the cost that it still has room for.
+    let mut batches: Vec<(Batch, usize)> = Vec::new();
     for queued in requests {
-        let last = if server.single { batches.len().checked_sub(1) } else { last_of_slot.get(&queued.slot()).copied() };
-        match last.map(|last| &mut batches[last]) {
-            Some(batch) if shares(&queued) && shares(&batch[0]) && has_room(batch, &queued) => {
-                let others = batch.iter().filter_map(QueuedRequest::call);
-                let overtaken = queued.call().map_or(0, |step| steps::overtaken_by(step, others));
+        let Some(step) = queued.call().filter(|call| call.is_step()) else {
+            batches.push((vec![queued], 0));
+            continue;
+        };
+        let cost = if queued.request.alone { MAX_STEPS } else { step.cost() };
+        let is_peer = |other: &Call| {
+            std::ptr::eq(other.script, step.script) && (server.single || server.cluster && other.slot == step.slot)
+        };
+        match batches.iter_mut().rfind(|(batch, _)| batch[0].call().is_some_and(is_peer)) {
+            Some((batch, room)) if cost <= *room => {
+                *room -= cost;
+                let overtaken = steps::overtaken_by(step, batch.iter().filter_map(QueuedRequest::call));
                 batch.insert(batch.len() - overtaken, queued);
             }
-            _ => {
-                if server.cluster {
-                    last_of_slot.insert(queued.slot(), batches.len());
-                }
-                batches.push(vec![queued]);
-            }
+            _ => batches.push((vec![queued], MAX_STEPS - cost)),
         }
     }
-    batches
+    batches.into_iter().map(|(batch, _)| batch).collect()
 }
 
 /// Whether the script is to add a line that says which server ran it.

@@ -1,5 +1,6 @@
 //! Where a node's connections come from.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -119,5 +120,12 @@ pub(super) async fn within<T>(
     server: &(impl fmt::Display + Sync),
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    timeout(limit, work).await.unwrap_or_else(|_| Err(Error::silent(&server.to_string())))
+    // The time is in two parts, so that a process which was paused meanwhile can still read an answer that has come.
+    let mut work = pin!(work);
+    for part in [limit - limit / 8, limit / 8] {
+        if let Ok(outcome) = timeout(part, &mut work).await {
+            return outcome;
+        }
+    }
+    Err(Error::silent(&server.to_string()))
 }

@@ -3,7 +3,6 @@
 //! broken, and their users poll.
 
 use std::collections::HashMap;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -219,13 +218,8 @@ impl Listener {
 
     async fn exchange<T>(&self, work: impl Future<Output = redis::RedisResult<T>>) -> Result<T> {
         let source = &self.endpoint.source;
-        let mut work = pin!(async { work.await.map_err(|error| failure::from_client(&source.to_string(), error)) });
-        // The time is in two parts, so that a process which was paused meanwhile can still read an answer that has come.
-        let limit = self.transport.settings.request_timeout;
-        match tokio::time::timeout(limit - limit / 8, &mut work).await {
-            Ok(answer) => answer,
-            Err(_) => within(limit / 8, source, work).await,
-        }
+        let work = async { work.await.map_err(|error| failure::from_client(&source.to_string(), error)) };
+        within(self.transport.settings.request_timeout, source, work).await
     }
 
     /// Drops subscriptions that nobody wants, and passes on those whose slot is

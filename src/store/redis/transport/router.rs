@@ -1,11 +1,11 @@
 //! Decides which node gets a request or a subscription.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -21,7 +21,7 @@ use super::tasks::Tasks;
 use super::url::Url;
 use crate::base::error::{Error, Result};
 use crate::store::redis::protocol::slot::Slot;
-use crate::store::{Backlog, Subscriber};
+use crate::store::Subscriber;
 
 pub(crate) struct Transport {
     pub(super) settings: Settings,
@@ -33,8 +33,8 @@ pub(crate) struct Transport {
     /// Asks the sentinels, or the cluster, who the masters are now.
     pub(super) topology_check: Arc<Notify>,
     pub(super) subscriptions: Subscriptions,
-    /// Of all links together.
-    pub(crate) backlog: Mutex<Backlog>,
+    /// How many requests wait for room, on all links together.
+    pub(crate) backlog: AtomicUsize,
     following_cluster: AtomicBool,
     sharded: AtomicBool,
 }
@@ -64,7 +64,7 @@ impl Transport {
             map: RwLock::default(),
             topology_check,
             subscriptions: Subscriptions::default(),
-            backlog: Mutex::default(),
+            backlog: AtomicUsize::new(0),
             following_cluster: AtomicBool::new(false),
             sharded: AtomicBool::new(false),
         });

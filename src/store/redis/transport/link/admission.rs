@@ -3,6 +3,7 @@
 //! The rest wait in a [`RankedQueue`]. Time there does not count against a request while the server is answering others.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -37,7 +38,7 @@ impl Load {
     }
 }
 
-pub(super) enum Admitted {
+pub(super) enum Decision {
     Now(QueuedRequest),
     Later,
     /// It is a release, and the ask that it was to undo had not been sent. Neither will be.
@@ -70,15 +71,15 @@ impl Admission {
         !self.waiting.is_empty()
     }
 
-    pub(super) fn admit(&mut self, queued: QueuedRequest) -> Admitted {
+    pub(super) fn admit(&mut self, queued: QueuedRequest) -> Decision {
         if queued.request.rank == Rank::Renewal || self.waiting.is_empty() && self.has_room() {
             self.load = self.load.plus(Load::of([&queued]));
-            Admitted::Now(queued)
+            Decision::Now(queued)
         } else if self.waiting.cancel_asks(&queued) {
-            Admitted::Needless(queued)
+            Decision::Needless(queued)
         } else {
             self.waiting.push(queued);
-            Admitted::Later
+            Decision::Later
         }
     }
 
@@ -88,9 +89,12 @@ impl Admission {
             (quickest_trip.div_duration_f32(QUICKEST_REQUEST) as usize).clamp(MIN_REQUESTS, MAX_REQUESTS);
     }
 
-    /// Passes on as many waiting requests as there is room for beside `load`.
-    pub(super) fn refill(&mut self, load: Load, mut send: impl FnMut(QueuedRequest)) {
+    pub(super) fn set_load(&mut self, load: Load) {
         self.load = load;
+    }
+
+    /// Passes on as many waiting requests as there is room for.
+    pub(super) fn refill(&mut self, mut send: impl FnMut(QueuedRequest)) {
         let mut moved = None;
         while self.has_room()
             && let Some(mut queued) = self.waiting.pop()
@@ -122,17 +126,16 @@ impl Admission {
         if moved.is_some() {
             *self.endpoint.backlog_moved.lock() = moved;
         }
-        if moved.is_some() || self.published != self.waiting.len() {
-            let mut backlog = self.transport.backlog.lock();
-            backlog.requests -= std::mem::replace(&mut self.published, self.waiting.len());
-            backlog.requests += self.published;
-            backlog.last_moved = backlog.last_moved.max(moved);
+        if self.published != self.waiting.len() {
+            let change = self.waiting.len().wrapping_sub(self.published);
+            self.transport.backlog.fetch_add(change, Ordering::Relaxed);
+            self.published = self.waiting.len();
         }
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.transport.backlog.lock().requests -= self.published;
+        self.transport.backlog.fetch_sub(self.published, Ordering::Relaxed);
     }
 }

@@ -4,6 +4,7 @@
 //! moves on while the request [waits for room](admission) behind others that are answered.
 
 mod admission;
+mod dials;
 mod dispatch;
 mod ranked;
 mod replies;
@@ -13,14 +14,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
-use super::dial;
+use self::dials::{Dialled, Dials};
 use super::driver::Connection;
 use super::node::Endpoint;
-use super::profile::{self, Profile};
+use super::profile::Profile;
 use super::request::{Lane, QueuedRequest};
 use super::router::Transport;
 use crate::base::error::{Error, Result};
@@ -38,6 +38,9 @@ struct Link {
     redial: watch::Receiver<()>,
     /// Not yet sent on the present connection.
     outbox: VecDeque<QueuedRequest>,
+    dials: Dials,
+    /// A dial that has ended, and has yet to be used.
+    replacement: Option<Dialled>,
     /// Why the last dial failed, until one succeeds.
     down: Option<Error>,
     round_trip: Duration,
@@ -57,6 +60,8 @@ pub(super) fn start(
         incoming,
         redial: endpoint.redial.subscribe(),
         outbox: VecDeque::new(),
+        dials: Dials::default(),
+        replacement: None,
         down: None,
         round_trip: Duration::ZERO,
         instance: Instance::new(None),
@@ -69,7 +74,9 @@ impl Link {
     async fn run(mut self) {
         let mut failures = 0;
         loop {
-            if self.outbox.is_empty() && !(self.transport.settings.quorum_member && self.down.is_some()) {
+            let redials_unasked = self.transport.settings.quorum_member && self.down.is_some();
+            if self.outbox.is_empty() && self.replacement.is_none() && !redials_unasked {
+                self.dials.clear();
                 match self.incoming.recv().await {
                     Some(queued) => self.outbox.push_back(queued),
                     None => return,
@@ -99,36 +106,24 @@ impl Link {
         }
     }
 
-    /// A dial that hangs is not abandoned, since the network may just be slow.
-    /// Others join it, at growing intervals, and the first to end decides.
     async fn connect(&mut self) -> Result<(Connection, Profile)> {
-        let (transport, endpoint) = (self.transport.clone(), self.endpoint.clone());
-        let attempt = || async {
-            let (started, known) = (Instant::now(), endpoint.profile.lock().clone());
-            let connecting = profile::connect(&endpoint.source, &transport.settings, known);
-            (dial::within(transport.settings.request_timeout, &endpoint.source, connecting).await, started)
-        };
-        let mut attempts = FuturesUnordered::new();
-        let mut latest = Instant::now();
+        let mut dials = std::mem::take(&mut self.dials);
         loop {
             if self.redial.has_changed().unwrap_or(false) {
                 self.redial.mark_unchanged();
-                attempts.clear();
+                dials.clear();
+                self.replacement = None;
             }
-            // Each dial costs the server work, so more of them would keep an overloaded one from ever catching up.
-            let silence_limit = self.outbox.iter().map(|queued| self.silence_limit(queued)).min();
-            if attempts.is_empty()
-                || silence_limit.is_some_and(|silence_limit| latest.elapsed() >= silence_limit * attempts.len() as u32)
-            {
-                attempts.push(attempt());
-                latest = Instant::now();
-            }
-            let ended = self.queueing_until(tokio::time::timeout(TICK, attempts.next())).await;
-            if let Ok(Some((connected, started))) = ended {
-                self.round_trip = started.elapsed();
+            if let Some((connected, took)) = self.replacement.take() {
+                self.round_trip = took;
                 return connected;
             }
-            self.check_outbox();
+            let patience = self.outbox.iter().map(|queued| self.silence_limit(queued)).min();
+            dials.add_if_due(&self.transport, &self.endpoint, patience);
+            match self.queueing_until(tokio::time::timeout(TICK, dials.first())).await {
+                Ok(dialled) => self.replacement = Some(dialled),
+                Err(_) => self.check_outbox(),
+            }
         }
     }
 
@@ -153,15 +148,18 @@ impl Link {
         for mut queued in std::mem::take(&mut self.outbox) {
             if queued.deadline <= now {
                 queued.answer(Err(self.silence()));
-            } else if !queued.asking
-                && queued.slot().is_some_and(|slot| !self.transport.routes_to(slot, &self.endpoint))
-            {
+            } else if self.has_moved(&queued) {
                 self.transport.route(queued);
             } else {
                 self.outbox.push_back(queued);
             }
         }
         self.transport.check_topology();
+    }
+
+    /// Whether the request's slot has found another master.
+    fn has_moved(&self, queued: &QueuedRequest) -> bool {
+        !queued.asking && queued.slot().is_some_and(|slot| !self.transport.routes_to(slot, &self.endpoint))
     }
 
     /// How long a connection may say nothing while it owes `request` an answer.

@@ -1,4 +1,7 @@
 //! Sends and receives on one connection, for as long as it works.
+//!
+//! Silence can mean a dead connection or a busy server. So a silent connection is kept while its replacement is dialled,
+//! and whichever answers first is used. To drop it at once would put a renewal at the back of a busy server's queue.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,7 +11,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{Pipeline, Value};
 use tokio::time::{Instant, sleep};
 
-use super::admission::{Admission, Admitted, Load};
+use super::admission::{Admission, Decision, Load};
 use super::replies::{Replies, is_closed};
 use super::{Link, TICK, dispatch};
 use crate::base::error::Error;
@@ -50,6 +53,8 @@ struct Session<'a> {
     /// How many requests were in the last pipeline that was answered.
     last_answered: usize,
     quickest_trip: Duration,
+    /// A pipeline has been answered since the load was last counted.
+    has_freed_room: bool,
 }
 
 /// Returns why the connection was given up, or `None` if the node was.
@@ -70,6 +75,7 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         script_sent: false,
         last_answered: 0,
         quickest_trip: Duration::MAX,
+        has_freed_room: false,
     };
     std::mem::take(&mut session.link.outbox).into_iter().for_each(|queued| session.admit(queued));
     let mut replies = Replies::default();
@@ -84,6 +90,7 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
             break Error::unavailable("the connection was closed while it was idle");
         }
         while session.in_flight.len() < max_in_flight
+            && session.link.dials.is_empty()
             && !session.may_fill_up()
             && let Some(pipeline) = session.flush(MAX_IN_FLIGHT / max_in_flight * MAX_REQUESTS_IN_A_PIPELINE)
         {
@@ -103,6 +110,10 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
                 Err(error) => Err(failure::from_client(&session.server.address, error)),
             },
             _ = &mut redialled => Err(Error::unavailable("the master has changed")),
+            dialled = session.link.dials.first() => {
+                session.link.replacement = Some(dialled);
+                Err(session.link.silence())
+            }
             () = &mut tick, if !session.in_flight.is_empty() => {
                 tick.as_mut().reset(Instant::now() + TICK);
                 session.check_time()
@@ -131,17 +142,20 @@ fn answer_here(queued: &mut QueuedRequest, value: Value, server: &Arc<Profile>, 
 impl Session<'_> {
     fn admit(&mut self, queued: QueuedRequest) {
         match self.admission.admit(queued) {
-            Admitted::Now(queued) => self.link.outbox.push_back(queued),
-            Admitted::Later => {}
-            Admitted::Needless(mut release) => {
+            Decision::Now(queued) => self.link.outbox.push_back(queued),
+            Decision::Later => {}
+            Decision::Needless(mut release) => {
                 answer_here(&mut release, Value::BulkString("gone".into()), &self.server, &self.link.instance);
             }
         }
     }
 
     fn refill(&mut self) {
-        let load = self.in_flight.iter().fold(Load::of(&self.link.outbox), |load, sent| load.plus(sent.load));
-        self.admission.refill(load, |queued| self.link.outbox.push_back(queued));
+        if std::mem::take(&mut self.has_freed_room) || self.in_flight.is_empty() {
+            let sent = self.in_flight.iter().map(|pipeline| pipeline.load);
+            self.admission.set_load(sent.fold(Load::of(&self.link.outbox), Load::plus));
+        }
+        self.admission.refill(|queued| self.link.outbox.push_back(queued));
     }
 
     /// A request that is handed to a closed connection fails in the same way as one whose reply was lost.
@@ -208,9 +222,12 @@ impl Session<'_> {
             return Ok(());
         };
         let now = Instant::now();
+        if !self.link.dials.is_empty() {
+            self.link.dials.clear();
+        }
         self.link.round_trip = now - pipeline.sent.max(self.last_heard);
         self.quickest_trip = self.quickest_trip.min(now - pipeline.sent);
-        self.last_heard = now;
+        (self.last_heard, self.has_freed_room) = (now, true);
         self.admission.note_answer(now, self.quickest_trip);
         self.last_answered = pipeline.batches.iter().map(Vec::len).sum();
         dispatch::pipeline(self.link, &mut self.server, pipeline, values)?;
@@ -220,7 +237,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Fails overdue requests, and gives up a connection that has been silent too long.
+    /// Fails overdue requests, and dials a replacement for a connection that has been silent too long.
     fn check_time(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         let oldest = self.in_flight.front().map_or(now, |pipeline| pipeline.sent);
@@ -242,7 +259,14 @@ impl Session<'_> {
             outbox.pop_front();
         }
         self.link.outbox = outbox;
-        if silent_for > silence_limit { Err(self.link.silence()) } else { Ok(()) }
+        if silent_for <= silence_limit {
+            return Ok(());
+        }
+        let link = &mut *self.link;
+        link.dials.add_if_due(&link.transport, &link.endpoint, Some(silence_limit));
+        link.transport.check_topology();
+        let mut sent = self.in_flight.iter().flat_map(|pipeline| &pipeline.batches).flatten();
+        if sent.any(|queued| link.has_moved(queued)) { Err(link.silence()) } else { Ok(()) }
     }
 
     /// Puts what is unanswered back at the front of the outbox.
