@@ -7,41 +7,59 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tracing::field::Empty;
+use tracing::info_span;
 
 use super::error::Error;
 
-/// The span and the wait of one acquisition. Both end when it is dropped.
-pub(crate) struct Acquisition {
+/// The span and the duration of one call. Both end when it is dropped.
+pub(crate) struct TimedCall {
     pub(crate) span: tracing::Span,
-    kind: &'static str,
+    histogram: &'static str,
+    label: Option<(&'static str, &'static str)>,
     outcome: &'static str,
-    started: Instant,
+    /// Only the histogram needs it.
+    started: Option<Instant>,
 }
 
-impl Acquisition {
-    pub(crate) fn start(name: &str, kind: &'static str) -> Self {
-        let outcome = tracing::field::Empty;
-        Self {
-            span: tracing::info_span!(target: "redlatch", "redlatch.acquire", name = ?name, kind, outcome),
-            kind,
-            outcome: "cancelled",
-            started: Instant::now(),
-        }
+impl TimedCall {
+    fn start(span: tracing::Span, histogram: &'static str, label: Option<(&'static str, &'static str)>) -> Self {
+        Self { span, histogram, label, outcome: "cancelled", started: cfg!(feature = "metrics").then(Instant::now) }
     }
 
-    pub(crate) fn end<T>(mut self, result: &Result<Option<T>, Error>) {
-        self.outcome = match result {
-            Ok(Some(_)) => "granted",
-            Ok(None) => "busy",
-            Err(_) => "error",
-        };
+    pub(crate) fn acquire(name: &str, kind: &'static str) -> Self {
+        let span = info_span!(target: "redlatch", "redlatch.acquire", name = ?name, kind, outcome = Empty);
+        Self::start(span, "redlatch_wait_seconds", Some(("kind", kind)))
+    }
+
+    pub(crate) fn submit(name: &str) -> Self {
+        let span = info_span!(target: "redlatch", "redlatch.submit", name = ?name, outcome = Empty);
+        Self::start(span, "redlatch_submit_seconds", None)
+    }
+
+    pub(crate) fn batch(name: &str, items: usize) -> Self {
+        record("redlatch_batch_items", &[], items as f64);
+        let span = info_span!(target: "redlatch", "redlatch.batch", name = ?name, items, outcome = Empty);
+        Self::start(span, "redlatch_batch_seconds", None)
+    }
+
+    pub(crate) fn stock(name: &str, call: &'static str) -> Self {
+        let span = info_span!(target: "redlatch", "redlatch.stock", name = ?name, call, outcome = Empty);
+        Self::start(span, "redlatch_stock_seconds", Some(("call", call)))
+    }
+
+    pub(crate) fn end(mut self, outcome: &'static str) {
+        self.outcome = outcome;
     }
 }
 
-impl Drop for Acquisition {
+impl Drop for TimedCall {
     fn drop(&mut self) {
         self.span.record("outcome", self.outcome);
-        time("redlatch_wait_seconds", &[("kind", self.kind), ("outcome", self.outcome)], self.started.elapsed());
+        if let Some(started) = self.started {
+            let labels: Vec<_> = self.label.into_iter().chain([("outcome", self.outcome)]).collect();
+            record(self.histogram, &labels, started.elapsed().as_secs_f64());
+        }
     }
 }
 
@@ -50,7 +68,7 @@ pub(crate) fn contended(kind: &'static str) {
 }
 
 pub(crate) fn released(kind: &'static str, held: Duration) {
-    time("redlatch_hold_seconds", &[("kind", kind)], held);
+    record("redlatch_hold_seconds", &[("kind", kind)], held.as_secs_f64());
 }
 
 pub(crate) fn renewed(kind: &'static str) {
@@ -99,6 +117,10 @@ pub(crate) fn request_refused(error: &Error) {
     tracing::warn!(target: "redlatch", %error, "a request with an Idempotency-Key was refused");
 }
 
+pub(crate) fn batch_in_doubt(name: &str, error: &Error) {
+    tracing::warn!(target: "redlatch", name = ?name, %error, "a batch did not finish");
+}
+
 pub(crate) fn tick_skipped(name: &str) {
     tracing::warn!(target: "redlatch", name = ?name, "a tick was skipped, as an earlier run is still going");
 }
@@ -140,12 +162,12 @@ fn count(name: &'static str, labels: Labels<'_>) {
 }
 
 #[cfg(feature = "metrics")]
-fn time(name: &'static str, labels: Labels<'_>, span: Duration) {
-    metrics::histogram!(name, labelled(labels)).record(span);
+fn record(name: &'static str, labels: Labels<'_>, sample: f64) {
+    metrics::histogram!(name, labelled(labels)).record(sample);
 }
 
 #[cfg(not(feature = "metrics"))]
 fn count(_: &'static str, _: Labels<'_>) {}
 
 #[cfg(not(feature = "metrics"))]
-fn time(_: &'static str, _: Labels<'_>, _: Duration) {}
+fn record(_: &'static str, _: Labels<'_>, _: f64) {}

@@ -11,7 +11,7 @@ use super::kind::{Exclusive, Kind, Permits, Shared, Write};
 use super::members::Members;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
-use crate::base::telemetry::Acquisition;
+use crate::base::telemetry::TimedCall;
 use crate::engine::acquire::{self, HandOver};
 use crate::engine::{Engine, MaxWaiters, Options, RawGuard, Spec, Wait};
 use crate::store::{LockKind, Role};
@@ -213,7 +213,7 @@ impl<K: Kind> Lock<K> {
     }
 
     async fn acquire(self, wait: Wait) -> Result<Option<Guard<K>>> {
-        let acquisition = Acquisition::start(self.names.first(), self.role.kind.as_str());
+        let acquisition = TimedCall::acquire(self.names.first(), self.role.kind.as_str());
         let (engine, span) = (self.client.engine(), acquisition.span.clone());
         // Boxed, so that callers' futures stay small and quick to compile.
         let raw = match &self.names {
@@ -232,7 +232,11 @@ impl<K: Kind> Lock<K> {
                     .await
             }
         };
-        acquisition.end(&raw);
+        acquisition.end(match raw {
+            Ok(Some(_)) => "granted",
+            Ok(None) => "busy",
+            Err(_) => "error",
+        });
         Ok(raw?.map(Guard::new))
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! | Job | Start at | On Redlock |
 //! |---|---|---|
+//! | Sell stock that is kept in Redis | [`Client::stock`] | no |
+//! | Put many orders into one transaction, under a lock | [`Client::batcher`] | yes |
 //! | Load a cached value once, however many ask | [`Client::cache`] | no |
 //! | Run a submission once, and replay its result | [`Client::idempotent`] | no |
 //! | The same for HTTP's `Idempotency-Key` | the module `tower`, with the feature of that name | no |
@@ -14,6 +16,8 @@
 //! Its keys are its own: the same text may name a cache entry, a job and a mutex.
 //! Handles do no I/O, and a bad key or option is reported by the call that uses it.
 //!
+//! [`Client::stock`]: crate::Client::stock
+//! [`Client::batcher`]: crate::Client::batcher
 //! [`Client::cache`]: crate::Client::cache
 //! [`Client::idempotent`]: crate::Client::idempotent
 //! [`Guard::commit`]: crate::Guard::commit
@@ -21,12 +25,14 @@
 //! [`Client::election`]: crate::Client::election
 //! [`Client::job`]: crate::Client::job
 
+mod batcher;
 mod cache;
 mod commit;
 mod election;
 mod fenced;
 mod idempotent;
 mod job;
+mod stock;
 #[cfg(feature = "tower")]
 pub mod tower;
 
@@ -39,12 +45,15 @@ mod waiter;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 
+pub use self::batcher::Batcher;
 pub use self::cache::Cache;
 pub use self::commit::{Committed, Writes};
 pub use self::election::{Candidate, Changes, Election, Leader};
 pub use self::fenced::FencedValue;
 pub use self::idempotent::{Idempotent, Submission};
 pub use self::job::Job;
+pub use self::stock::Stock;
 #[cfg(feature = "json")]
 pub use self::value::Json;
 pub use self::value::{BoxError, Value};
+pub use crate::store::{ListedReservation, Reservation, StockCounts};

@@ -6,9 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::{Found, HoldInfo, Key, Pending, Token};
+use super::{Found, HoldInfo, Key, Pending, StockStore, Token};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
+use crate::base::limits::RESERVED;
 
 /// The label that an invalidation gives the lock of a load that is under way.
 pub(crate) const OVERTAKEN: &str = "overtaken";
@@ -18,12 +19,17 @@ pub(crate) struct RecordKey {
     /// The record is kept on the master of this lock.
     pub(crate) lock: Key,
     /// `<recipe>:<key>`
-    pub(crate) name: Box<str>,
+    pub(crate) name: Arc<str>,
 }
 
 impl RecordKey {
     pub(crate) fn unreadable(&self) -> Error {
-        Error::new(ErrorKind::Protocol, format!("the record of {:?} is not in format version 1", self.lock.name()))
+        Self::unreadable_named(&self.name)
+    }
+
+    pub(crate) fn unreadable_named(name: &str) -> Error {
+        let lock = [RESERVED, ":", name].concat();
+        Error::new(ErrorKind::Protocol, format!("the record of {lock:?} is not in format version 1"))
     }
 }
 
@@ -104,7 +110,7 @@ pub(crate) fn extra_time_for(bytes: usize) -> Duration {
 }
 
 /// A step that answers [`Found`] gives `Held` if it was done, now or already.
-pub(crate) trait RecordStore: Send + Sync {
+pub(crate) trait RecordStore: StockStore {
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;
 
     /// Stores what was loaded and wakes the readers, unless the loader has lost its lock or was overtaken.

@@ -80,12 +80,12 @@ pub(crate) struct Report {
     pub(crate) waiting: usize,
     /// How long the count lasts unless it is reported again.
     pub(crate) lease: Duration,
-    pub(crate) reserve: Option<Reservation>,
+    pub(crate) reserve: Option<Places>,
 }
 
 /// Places at the end of a priority's waiters. Nobody waits for a place that is not filled.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Reservation {
+pub(crate) struct Places {
     pub(crate) priority: i32,
     pub(crate) count: usize,
 }

@@ -14,7 +14,7 @@ use super::LocalQueue;
 use super::followers::SortKey;
 use crate::engine::Spec;
 use crate::engine::shutdown::WorkGuard;
-use crate::store::{Pending, Report, Reported, Reservation};
+use crate::store::{Pending, Places, Report, Reported};
 
 const MIN_SPACING: Duration = Duration::from_millis(1);
 const ROUND_TRIPS_BETWEEN_REPORTS: u32 = 4;
@@ -95,7 +95,7 @@ impl Reporter {
     /// `ranks` have one priority.
     fn send(&self, waiting: usize, ranks: &[SortKey]) -> Pending<Reported> {
         let engine = self.work.engine();
-        let reserve = ranks.first().map(|sort_key| Reservation { priority: sort_key.priority.0, count: ranks.len() });
+        let reserve = ranks.first().map(|sort_key| Places { priority: sort_key.priority.0, count: ranks.len() });
         engine.store.report(&self.spec.key, Report { client: engine.id, waiting, lease: self.lease(), reserve })
     }
 }

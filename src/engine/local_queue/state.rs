@@ -241,11 +241,18 @@ impl State {
                 self.followers_mut().pass_over_late(Instant::now());
             }
             let may_ask = |queued: &Queued| !queued.awaits_place() && self.has_room_for(&queued.caller, callers);
-            let first = self.first_in_line(callers).filter(|(_, queued)| may_ask(queued)).map(|(&sort_key, _)| sort_key);
-            let Some((sort_key, queued)) = first.and_then(|sort_key| Some((sort_key, self.followers_mut().take(sort_key)?))) else {
+            let first =
+                self.first_in_line(callers).filter(|(_, queued)| may_ask(queued)).map(|(&sort_key, _)| sort_key);
+            let Some((sort_key, queued)) =
+                first.and_then(|sort_key| Some((sort_key, self.followers_mut().take(sort_key)?)))
+            else {
                 break;
             };
-            admitted.push(Admitted { number: sort_key.number, outage: self.add_head(sort_key.number, &queued.caller), queued });
+            admitted.push(Admitted {
+                number: sort_key.number,
+                outage: self.add_head(sort_key.number, &queued.caller),
+                queued,
+            });
         }
         admitted
     }

@@ -70,7 +70,9 @@ impl Recorder {
             // During an outage only a probe is sent over and over, and not a result that may be large.
             refusals = 0;
             sleep(engine.random.jittered(MAX_RETRY_PAUSE / 4)).await;
-            engine.retry_while(&key.lock, &mut Tries::default(), Duration::ZERO, has_time, |_| records.probe(key, worker)).await?;
+            engine
+                .retry_while(&key.lock, &mut Tries::default(), Duration::ZERO, has_time, |_| records.probe(key, worker))
+                .await?;
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::base::fence::Fence;
 use crate::store::{
     Acquire, Acquired, Busy, ClientId, Found, Grant, HOST, Hold, HoldInfo, IfBusy, ListedHolder, ListedWaiter, Listing,
-    LockKind, Message, Order, QueueEntry, Release, Reply, Report, Reported, Reservation, Restore, Role, Step, Token,
+    LockKind, Message, Order, Places, QueueEntry, Release, Reply, Report, Reported, Restore, Role, Step, Token,
     Transfer,
 };
 
@@ -237,7 +237,7 @@ impl Lock {
     fn report(&mut self, Report { client, waiting, lease, reserve }: Report, now: Duration) -> Reported {
         self.unlisted.remove(&client);
         self.unlisted.extend((waiting > 0).then_some((client, (waiting, now + lease))));
-        let first_place = reserve.map(|Reservation { priority, count }| {
+        let first_place = reserve.map(|Places { priority, count }| {
             let first = self.new_place(Order::Priority(priority));
             self.reserved.insert(priority, first + count as i64 - 1);
             first.cast_unsigned()

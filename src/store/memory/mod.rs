@@ -5,6 +5,7 @@ pub(crate) mod glob;
 pub(crate) mod lock;
 mod records;
 mod server;
+mod stock;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::glob;
 use super::lock::{Context, Lock};
 use super::records::Records;
+use super::stock::Stocks;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
@@ -41,6 +42,7 @@ pub(super) struct Server {
     /// By the text of the key, which clients with different prefixes can share.
     locks: HashMap<Box<str>, (Key, Lock)>,
     pub(super) records: Records,
+    pub(super) stocks: Stocks,
     shared: Shared,
     pub(super) loss_handlers: BTreeMap<ConnectionId, LossHandler>,
     connections: ConnectionId,
@@ -64,6 +66,7 @@ impl Server {
             available: true,
             locks: HashMap::new(),
             records: Records::default(),
+            stocks: Stocks::default(),
             shared: Shared { now: clock.now(), last_fence: 0, subscriptions: BTreeMap::new() },
             loss_handlers: BTreeMap::new(),
             connections: 0,
@@ -95,7 +98,7 @@ impl Server {
         self.requests_until_sweep = self.requests_until_sweep.checked_sub(1).unwrap_or_else(|| {
             self.locks.retain(|_, (_, lock)| lock.expire(now));
             self.shared.subscriptions.retain(|_, subscription| !subscription.is_unused_for(Duration::ZERO));
-            self.locks.len() + self.shared.subscriptions.len() + self.records.expire(now)
+            self.locks.len() + self.shared.subscriptions.len() + self.records.expire(now) + self.stocks.expire(now)
         });
         self.available
     }

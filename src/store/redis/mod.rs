@@ -5,6 +5,7 @@
 mod listing;
 pub(crate) mod protocol;
 pub(crate) mod records;
+pub(crate) mod stock;
 mod transport;
 
 use std::sync::Arc;
@@ -24,9 +25,7 @@ pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, red
 use self::transport::{Channel, Lane, Rank, Request, TokenUse, Transport};
 #[cfg(feature = "cli")]
 pub use self::transport::{Diagnosis, Facts};
-use super::{
-    Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
-};
+use super::{Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic};
 use crate::base::error::Result;
 
 pub(crate) struct Redis {
@@ -92,7 +91,7 @@ impl Master for Redis {
         // A Redlock client goes on without a slow master, so more than asks may follow an ask that is still unsent.
         request.token_use = token_use(step).filter(|_| !self.identifies);
         let extends = matches!(step, Step::Renew(_) | Step::Transfer(_));
-        request.takes_lock = matches!(step, Step::Acquire(_) | Step::Restore(..));
+        request.is_dropped_with_caller = matches!(step, Step::Acquire(_) | Step::Restore(..));
         request.identifies = self.identifies && (extends || matches!(step, Step::Acquire(_) | Step::StoreFence(..)));
         let read: fn(&Value) -> Result<Reply> = match step {
             Step::Acquire(_) => |value| reply::acquired(value).map(Reply::Acquired),

@@ -72,14 +72,10 @@ impl Redis {
     }
 
     /// Sends a small write, which counts only once the replicas that were asked for have it.
-    fn send_confirmed<T: 'static>(&self, call: Call, read: fn(Reply) -> Result<T>) -> Pending<T> {
+    pub(super) fn send_confirmed<T: 'static>(&self, call: Call, read: fn(Reply) -> Result<T>) -> Pending<T> {
         let lane = if self.waits_for_replicas { Lane::Confirmed } else { Lane::Bulk };
         let reply = self.transport.submit(Request::script(call).on(lane).ranked(Rank::Finish));
-        let confirmed = move |reply| match reply {
-            Reply { unconfirmed: Some(why), .. } => Err(why.after_sending(true)),
-            reply => read(reply),
-        };
-        reply.map(move |reply| confirmed(reply?)).boxed()
+        reply.map(move |reply| read(reply?.confirmed()?)).boxed()
     }
 
     fn send_result(&self, key: &RecordKey, worker: GuardId, head: &str, keep: Duration, body: &[u8]) -> Pending<Found> {

@@ -10,8 +10,8 @@ use super::ticks::span;
 use super::twin::Twin;
 use crate::Fence;
 use crate::store::{
-    Acquire, Grant, Hold, IfBusy, LockKind, Order, QueueEntry, Release, Renew, Report, Reservation, Restore, Role,
-    Step, Token, Transfer,
+    Acquire, Grant, Hold, IfBusy, LockKind, Order, Places, QueueEntry, Release, Renew, Report, Restore, Role, Step,
+    Token, Transfer,
 };
 
 /// How far ahead a right clock proposes, and another master's fence may be.
@@ -105,8 +105,7 @@ impl<'a> Clients<'a> {
             Op::ForceRelease(_) => Step::Release(Release::Force(token)),
             Op::LookAhead(_) => Step::LookAhead,
             Op::Report { waiting, priority, lease, .. } => {
-                let reserve =
-                    priority.filter(|_| !self.plan.redlock).map(|priority| Reservation { priority, count: 2 });
+                let reserve = priority.filter(|_| !self.plan.redlock).map(|priority| Places { priority, count: 2 });
                 Step::Report(Report { client: token.client, waiting, lease: span(lease), reserve })
             }
             // A hold with an owner is never passed on.

@@ -1,4 +1,4 @@
-//! Several steps as one call of the lock script, and its reply as theirs.
+//! Several steps as one call of a script, and its reply as theirs.
 //! `lua/lock/header.lua` gives the layout.
 
 use redis::{Cmd, RedisWrite, Value};

@@ -11,7 +11,7 @@ use crate::base::encoding::millis_up;
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub(crate) script: &'static Script,
-    /// Its name, if it is a step of the lock script.
+    /// Its name, if its script takes a batch of steps.
     pub(super) step: Option<&'static str>,
     pub(crate) slot: Slot,
     words: Vec<u8>,
@@ -24,12 +24,24 @@ const LENGTH: usize = size_of::<usize>();
 impl Call {
     /// The lock key goes first, because proxies route a call by its first key.
     pub(crate) fn new(script: &'static Script, keys: Keys<'_>) -> Self {
-        let words = Vec::with_capacity(256 + 2 * keys.lock().len());
-        Self { script, step: None, slot: keys.slot(), words, key_count: 0, keys_end: 0 }.key(keys.lock())
+        Self::without_keys(script, keys.slot()).key(keys.lock())
     }
 
+    pub(crate) fn without_keys(script: &'static Script, slot: Slot) -> Self {
+        Self { script, step: None, slot, words: Vec::with_capacity(320), key_count: 0, keys_end: 0 }
+    }
+
+    pub(crate) fn into_step(self, name: &'static str) -> Self {
+        Self { step: Some(name), ..self }
+    }
+
+    /// A step of the lock script.
     pub(super) fn step(name: &'static str, keys: Keys<'_>) -> Self {
-        Self { step: Some(name), ..Self::new(&LOCK, keys) }
+        Self::new(&LOCK, keys).into_step(name)
+    }
+
+    pub(crate) fn is_on_a_lock(&self) -> bool {
+        std::ptr::eq(self.script, &LOCK)
     }
 
     pub(crate) fn is_step(&self) -> bool {
@@ -38,7 +50,7 @@ impl Call {
 
     /// About how long the script takes over this step, where a shortcut for a mutex is 1.
     pub(crate) fn cost(&self) -> usize {
-        if matches!(self.step, Some("lock" | "unlock" | "keep")) { 1 } else { 2 }
+        if matches!(self.step, Some("lock" | "unlock" | "keep")) || !self.is_on_a_lock() { 1 } else { 2 }
     }
 
     pub(crate) fn key(self, key: &str) -> Self {

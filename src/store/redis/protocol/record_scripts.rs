@@ -1,4 +1,4 @@
-//! One script for each step on a record. The files under `lua/recipes` say what each does.
+//! One script for each step on a record. The files under `lua/recipes` and `lua/stock` say what each does.
 
 use super::script::{Script, lazy, lock_reader, lua};
 
@@ -18,3 +18,15 @@ pub(crate) static ELECTED: Script = Script::new(lua!("recipes/lib/announce", "re
 pub(crate) static TAKE_TICK: Script = script!("recipes/take_tick");
 pub(crate) static FENCED: Script = script!("recipes/fenced");
 pub(crate) static COMMIT: Script = Script::new(concat!(lock_reader!(), lua!("recipes/lib/writes", "recipes/commit")));
+
+pub(crate) static STOCK: Script = Script::new(lua!(
+    "lock/lib/clock",
+    "lock/lib/master",
+    "recipes/lib/run",
+    "stock/ledger",
+    "stock/steps",
+    "stock/batch"
+));
+pub(crate) static STOCK_CREATE: Script = script!("lock/lib/large", "stock/create");
+pub(crate) static STOCK_REMOVE: Script = script!("lock/lib/large", "stock/remove");
+pub(crate) static STOCK_LIST: Script = Script::new(lua!("lock/lib/clock", "lock/lib/master", "stock/list"));

@@ -15,7 +15,7 @@ pub(crate) fn unexpected(value: &Value) -> Error {
     Error::new(ErrorKind::Protocol, format!("Redis gave an unexpected reply: {shown}"))
 }
 
-fn text(value: &Value) -> Option<&str> {
+pub(crate) fn text(value: &Value) -> Option<&str> {
     match value {
         Value::BulkString(bytes) => std::str::from_utf8(bytes).ok(),
         _ => None,

@@ -6,7 +6,7 @@ use super::keys::Keys;
 use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
-    Acquire, IfBusy, Key, LockKind, Order, Release, Renew, Report, Reservation, Restore, Step, Token, Transfer,
+    Acquire, IfBusy, Key, LockKind, Order, Places, Release, Renew, Report, Restore, Step, Token, Transfer,
 };
 
 /// `sharded` says which kind of channel the client listens on.
@@ -43,7 +43,7 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         Step::LookAhead => call("look_ahead").arg(""),
         Step::Inspect(max) => inspect_page(key, *max, &Cursors::first()),
         Step::Report(Report { client, waiting, lease, reserve }) => {
-            let Reservation { priority, count } = reserve.unwrap_or_default();
+            let Places { priority, count } = reserve.unwrap_or_default();
             with_three_keys("report", keys, &["waiting:", keys.name()])
                 .arg(client.to_string())
                 .arg(format!("{waiting} {}", millis_up(*lease)))

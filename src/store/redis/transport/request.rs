@@ -70,8 +70,9 @@ pub(crate) struct Request {
     pub(super) silence_limit: Option<Duration>,
     /// Added to the request timeout.
     pub(super) extra_time: Duration,
-    /// Once its caller has gone it is not sent again, or it could land behind the release that was to follow it.
-    pub(crate) takes_lock: bool,
+    /// It takes something for its caller, so it is not sent once that has gone. A request for a lock could otherwise
+    /// land behind the release that was to follow it.
+    pub(crate) is_dropped_with_caller: bool,
     /// The script call that runs this step also reports its [`Instance`].
     pub(crate) identifies: bool,
 }
@@ -87,7 +88,7 @@ impl Request {
             alone: false,
             silence_limit: None,
             extra_time: Duration::ZERO,
-            takes_lock: false,
+            is_dropped_with_caller: false,
             identifies: false,
         }
     }
@@ -149,6 +150,14 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    /// Fails if the replicas that were asked for did not confirm the write.
+    pub(crate) fn confirmed(self) -> Result<Self> {
+        match self.unconfirmed {
+            Some(why) => Err(why.after_sending(true)),
+            None => Ok(self),
+        }
+    }
+
     pub(crate) fn into_response(self, reply: store::Reply) -> Response {
         Response { reply, resent: self.resent, instance: self.instance, left_backlog: self.left_backlog }
     }
@@ -206,7 +215,7 @@ impl QueuedRequest {
         }
     }
 
-    /// Whether this is a step of the lock script, which takes batches.
+    /// Whether its script takes batches.
     pub(super) fn is_step(&self) -> bool {
         self.call().is_some_and(Call::is_step)
     }
@@ -234,9 +243,9 @@ impl QueuedRequest {
     /// Whether it need not be sent after all. Other requests go ahead without their callers until the deadline.
     pub(super) fn is_abandoned(&self, now: Instant) -> bool {
         let has_no_caller = self.caller.as_ref().is_none_or(oneshot::Sender::is_closed);
-        let is_release = self.is_step() && self.request.rank == Rank::Finish;
+        let is_release = self.call().is_some_and(Call::is_on_a_lock) && self.request.rank == Rank::Finish;
         let extra = if is_release { LATE_RELEASE } else { Duration::ZERO };
-        has_no_caller && (self.request.takes_lock || self.deadline + extra <= now)
+        has_no_caller && (self.request.is_dropped_with_caller || self.deadline + extra <= now)
     }
 
     pub(super) fn is_answered(&self) -> bool {
@@ -253,7 +262,7 @@ impl QueuedRequest {
     /// run out of repeats or of time, it fails with `why`.
     pub(super) fn requeue(mut self, why: impl FnOnce() -> Error) -> Option<Self> {
         const MAX_REPEATS: u8 = 8;
-        if self.caller.as_ref().is_none_or(|caller| self.request.takes_lock && caller.is_closed()) {
+        if self.caller.as_ref().is_none_or(|caller| self.request.is_dropped_with_caller && caller.is_closed()) {
             return None;
         }
         if self.repeats > MAX_REPEATS || self.deadline <= Instant::now() {

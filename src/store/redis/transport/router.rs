@@ -20,8 +20,8 @@ use super::subscription::{Channel, ChannelSubscription, Subscriptions};
 use super::tasks::Tasks;
 use super::url::Url;
 use crate::base::error::{Error, Result};
-use crate::store::redis::protocol::slot::Slot;
 use crate::store::Subscriber;
+use crate::store::redis::protocol::slot::Slot;
 
 pub(crate) struct Transport {
     pub(super) settings: Settings,

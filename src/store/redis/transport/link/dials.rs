@@ -38,7 +38,12 @@ impl Dials {
 
     /// Starts the first dial, or another if the last has had `patience` for each that is under way. Each dial costs the
     /// server work, so more of them would keep an overloaded one from ever catching up.
-    pub(super) fn add_if_due(&mut self, transport: &Arc<Transport>, endpoint: &Arc<Endpoint>, patience: Option<Duration>) {
+    pub(super) fn add_if_due(
+        &mut self,
+        transport: &Arc<Transport>,
+        endpoint: &Arc<Endpoint>,
+        patience: Option<Duration>,
+    ) {
         let waited = self.latest.map_or(Duration::MAX, |latest| latest.elapsed());
         if !self.is_empty() && patience.is_none_or(|patience| waited < patience * self.attempts.len() as u32) {
             return;

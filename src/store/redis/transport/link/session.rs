@@ -16,6 +16,7 @@ use super::replies::{Replies, is_closed};
 use super::{Link, TICK, dispatch};
 use crate::base::error::Error;
 use crate::store::Instance;
+use crate::store::redis::protocol::call::Call;
 use crate::store::redis::transport::batch::{self, Batch};
 use crate::store::redis::transport::dial::{MAX_IN_FLIGHT, Source};
 use crate::store::redis::transport::failure;
@@ -77,7 +78,7 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         quickest_trip: Duration::MAX,
         has_freed_room: false,
     };
-    std::mem::take(&mut session.link.outbox).into_iter().for_each(|queued| session.admit(queued));
+    session.admit_outbox();
     let mut replies = Replies::default();
     let mut arrivals = Vec::new();
     let mut open = true;
@@ -150,10 +151,22 @@ impl Session<'_> {
         }
     }
 
+    /// Requests that came while there was no working connection have not been bounded, nor put in order of rank.
+    fn admit_outbox(&mut self) {
+        let mut unsent = std::mem::take(&mut self.link.outbox);
+        unsent.extend(self.admission.drain());
+        self.count_load();
+        unsent.into_iter().for_each(|queued| self.admit(queued));
+    }
+
+    fn count_load(&mut self) {
+        let sent = self.in_flight.iter().map(|pipeline| pipeline.load);
+        self.admission.set_load(sent.fold(Load::of(&self.link.outbox), Load::plus));
+    }
+
     fn refill(&mut self) {
         if std::mem::take(&mut self.has_freed_room) || self.in_flight.is_empty() {
-            let sent = self.in_flight.iter().map(|pipeline| pipeline.load);
-            self.admission.set_load(sent.fold(Load::of(&self.link.outbox), Load::plus));
+            self.count_load();
         }
         self.admission.refill(|queued| self.link.outbox.push_back(queued));
     }
@@ -206,7 +219,8 @@ impl Session<'_> {
             if batch[0].asking {
                 pipeline.cmd("ASKING");
             }
-            let first_step = batch[0].is_step() && !std::mem::replace(&mut self.script_sent, true);
+            let is_on_a_lock = batch[0].call().is_some_and(Call::is_on_a_lock);
+            let first_step = is_on_a_lock && !std::mem::replace(&mut self.script_sent, true);
             pipeline.add_command(batch::command(batch, &self.server, first_step));
         }
         if self.link.lane == Lane::Confirmed {
@@ -224,6 +238,7 @@ impl Session<'_> {
         let now = Instant::now();
         if !self.link.dials.is_empty() {
             self.link.dials.clear();
+            self.admit_outbox();
         }
         self.link.round_trip = now - pipeline.sent.max(self.last_heard);
         self.quickest_trip = self.quickest_trip.min(now - pipeline.sent);
@@ -263,6 +278,8 @@ impl Session<'_> {
             return Ok(());
         }
         let link = &mut *self.link;
+        // Their deadlines apply again, since the server is not answering others.
+        link.outbox.extend(self.admission.drain());
         link.dials.add_if_due(&link.transport, &link.endpoint, Some(silence_limit));
         link.transport.check_topology();
         let mut sent = self.in_flight.iter().flat_map(|pipeline| &pipeline.batches).flatten();
