@@ -3,6 +3,13 @@
 # Debian keeps nutcracker where only root's PATH looks.
 PATH=$PATH:/usr/sbin
 
+# Debian keeps PostgreSQL's server programs in a directory for each version.
+find_postgres() {
+    for directory in /usr/lib/postgresql/*/bin; do
+        have initdb || [ ! -x "$directory/initdb" ] || PATH=$PATH:$directory
+    done
+}
+
 have() { command -v "$1" >/dev/null 2>&1; }
 
 as_root() {
@@ -12,6 +19,7 @@ as_root() {
 is_present() {
     case $1 in
         redis) have redis-server || have valkey-server || [ -n "${REDLATCH_TEST_PROGRAM:-}" ] ;;
+        postgres) find_postgres && have initdb ;;
         redis-py) python3 -c 'import redis' 2>/dev/null || /usr/bin/python3 -c 'import redis' 2>/dev/null ;;
         *) have "$1" ;;
     esac
@@ -34,6 +42,8 @@ package_of() {
         apt-get:redis-py | dnf:redis-py) echo python3-redis ;;
         pacman:redis-py) echo python-redis ;;
         apk:redis-py) echo py3-redis ;;
+        dnf:postgres) echo postgresql-server ;;
+        *:postgres) echo postgresql ;;
         apt-get:docker) echo docker.io ;;
         *) echo "$2" ;;
     esac
@@ -68,4 +78,5 @@ need() {
         echo "$manager could not install:$packages. Install them another way and try again." >&2
         exit 1
     fi
+    find_postgres
 }

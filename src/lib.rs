@@ -32,7 +32,10 @@ extern crate self as redlatch;
 
 /// The code in the manual is compiled as doctests.
 #[cfg(all(doctest, feature = "tower"))]
+#[doc = include_str!("../docs/cache.md")]
 #[doc = include_str!("../docs/crowds.md")]
+#[doc = include_str!("../docs/flash-sale.md")]
+#[doc = include_str!("../docs/idempotency.md")]
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/recipes.md")]
 #[doc = include_str!("../docs/unit-tests.md")]

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 /// From the top down, each with the layers whose private items it may use. The public items of any layer
 /// below are open to it too.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("blocking", &[]),
+    // The modules within `recipes` are private, so only its public items can be named.
+    ("blocking", &["recipes"]),
     // Recipes take locks under names that handles refuse, so they use the engine too.
     ("recipes", &["handles", "engine", "store", "base"]),
     ("handles", &["engine", "store", "base"]),

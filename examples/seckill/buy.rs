@@ -22,7 +22,7 @@ pub async fn buy(stock_lock: &Lock, shop: &Shop, buyer: u32, check_out: impl Asy
             return Ok(());
         }
         check_out().await?;
-        if shop.place_order(buyer, left - 1, fence)? {
+        if shop.place_orders(&[buyer], left - 1, fence)? {
             return Ok(());
         }
     }

@@ -1,9 +1,10 @@
 //! A flash sale that cannot oversell: `scripts/demo`, or `cargo run --example seckill`.
 //!
 //! Four processes sell 500 units to 5,000 buyers while one is killed and another is paused past its
-//! lease. `buy.rs` is the part to copy, `shop.rs` is the SQL, and `staging/` is the rest.
+//! lease. `buy.rs` and `batch.rs` are the parts to copy, `shop.rs` is the SQL, and `staging/` is the rest.
 //! It starts a Redis of its own unless `REDIS_URL` names one.
 
+mod batch;
 mod buy;
 mod shop;
 mod staging;
@@ -15,7 +16,7 @@ use redlatch::Client;
 use shop::Totals;
 use staging::{BUYERS, TTL, UNITS, WORKERS, Way, sale, worker};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -53,9 +54,9 @@ async fn compare(url: &str) -> Result<()> {
         results.push((way, sale::run(way, url).await?));
     }
     print_table(&results);
-    match results.last() {
-        Some((_, totals)) if totals.sold == UNITS => Ok(()),
-        _ => Err(format!("the sale with a lock and a fence did not sell exactly {UNITS}").into()),
+    match results.iter().find(|(way, totals)| way.is_fenced() && totals.sold != UNITS) {
+        Some((way, _)) => Err(format!("the sale with {} did not sell exactly {UNITS}", way.name()).into()),
+        None => Ok(()),
     }
 }
 

@@ -47,8 +47,8 @@ impl Shop {
         self.0.query_one(sql, [number(fence)], |row| row.get(0)).optional()
     }
 
-    /// Records the order and sets the stock, unless the fence is stale. Says whether it did.
-    pub fn place_order(&self, buyer: u32, left: u32, fence: Option<Fence>) -> Result<bool> {
+    /// Records the orders and sets the stock, unless the fence is stale. Says whether it did.
+    pub fn place_orders(&self, buyers: &[u32], left: u32, fence: Option<Fence>) -> Result<bool> {
         let transaction = Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
         let sql = "UPDATE stock SET units = ?2, fence = ?1 WHERE fence <= ?1";
         let accepted = transaction.execute(sql, (number(fence), left))? == 1;
@@ -56,7 +56,9 @@ impl Shop {
             true => "INSERT INTO orders (buyer) VALUES (?1)",
             false => "INSERT INTO refused_writes (buyer) VALUES (?1)",
         };
-        transaction.execute(record, [buyer])?;
+        for buyer in buyers {
+            transaction.execute(record, [buyer])?;
+        }
         transaction.commit()?;
         Ok(accepted)
     }

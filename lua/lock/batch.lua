@@ -15,6 +15,10 @@ while ARGV[a + 1] do
   local step, key_count, arg_count = name, 3, 1
   if name == 'lock' then
     step, arg_count = 'acquire', 3
+    shortcut_lock(count, k, a, replies, done, true)
+  elseif name == 'lock_unrecorded' then
+    -- Its second key is a record, which the shortcut requires to be absent just as it does a queue.
+    arg_count = 2
     shortcut_lock(count, k, a, replies, done)
   elseif name == 'unlock' then
     step = 'release'

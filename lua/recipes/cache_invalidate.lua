@@ -1,10 +1,10 @@
 -- cache_invalidate: removes a value, and keeps a load that is under way from storing.
 --   keys     lock, record
---   args     none
+--   args     the channel of local copies, the name of the record
 --   replies  ok
 
 -- First, because a full server accepts it and then lets the rest through.
-redis.call('HDEL', KEYS[2], 'body')
+redis.call('HDEL', KEYS[2], 'body', 'failed')
 -- Not DEL: a repeat must write too, or WAIT would have nothing to confirm.
 write_record(KEYS[2], 'rl1 void', '', 1000)
 
@@ -13,4 +13,5 @@ local held = holder_of(KEYS[1])
 if held and not is_overtaken(held) then
   redis.call('SET', KEYS[1], held.stored .. OVERTAKEN, 'XX', 'KEEPTTL')
 end
+recall_copies(ARGV[1], ARGV[2])
 return 'ok'

@@ -1,7 +1,8 @@
 -- cache_store: stores what a loader loaded, and wakes the readers.
 --   keys     lock, record
 --   args     delivery, channel, token, fence, "value" or "missing",
---            fresh for (ms), kept for (ms), body
+--            fresh for (ms), kept for (ms), body,
+--            and if it replaces a value: the channel of local copies, the name of the record
 --   replies  ok
 --            gone   the loader has lost the lock, or an invalidation overtook it
 
@@ -10,5 +11,9 @@ if not is_grant(held, ARGV[3], ARGV[4]) or is_overtaken(held) then
   return 'gone'
 end
 write_record(KEYS[2], string.format('rl1 %s %d', ARGV[5], now_ms() + ARGV[6]), ARGV[8], ARGV[7])
+redis.call('HDEL', KEYS[2], 'failed')
 announce(ARGV[1], ARGV[2])
+if ARGV[9] then
+  recall_copies(ARGV[9], ARGV[10])
+end
 return 'ok'

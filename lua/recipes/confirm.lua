@@ -9,5 +9,5 @@ local value = redis.call('HGET', KEYS[2], ARGV[1])
 if not value or value < ARGV[2] then
   return 'gone'
 end
-keep_for(KEYS[2], 1)
+touch(KEYS[2])
 return 'ok'

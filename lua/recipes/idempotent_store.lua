@@ -1,29 +1,55 @@
--- idempotent_store: records that the work has run, and wakes the duplicates.
+-- record: records that the work has run, and wakes the duplicates. It comes in batches: see lib/run.lua.
 -- A worker whose lease has just ended may still do so while the lock is free:
 -- its effect has happened, and the record is what stops a second.
+--   name     "record", or "record_and_release" to free the lock as well. It is not handed over,
+--            since those who wait for it only want the record.
 --   keys     lock, record
---   args     delivery, channel, token, fence, head, kept for (ms), body
+--   args     "rl1 <fence, 16 digits> <token> ", head, kept for (ms), body
 --            With an empty head it only finds out whether the server takes writes.
---   replies  ok     it is recorded, now or already
---            gone   another worker has taken over, or another result is recorded
+--   replies  released   it is recorded, and the lock is free
+--            ok         it is recorded, now or already
+--            gone       another worker has taken over, or another result is recorded
 
--- A full server lets a script through if its first write frees memory. A small
--- record takes that way, since the work would run again without it.
-if #ARGV[7] <= 1024 then
-  redis.call('HDEL', KEYS[2], '')
-end
-if ARGV[5] == '' then
+local count, has_written = STEP_COUNT, false
+local locks, may_release = redis.pcall('MGET', unpack(KEYS, 1, count)), ARGV[2] == 'record_and_release'
+local freed = {}
+
+local function record(i, lock, key, grant, head, ttl, body)
+  -- A full server lets a script through if its first write frees memory. A small
+  -- record takes that way, since the work would run again without it.
+  if #body <= 1024 and not has_written then
+    redis.call('HDEL', key, '')
+    has_written = true
+  end
+  if head == '' then
+    return 'ok'
+  end
+
+  local held = locks[i] or redis.pcall('GET', lock)
+  local is_own = type(held) == 'string' and string.find(held, grant, 1, true) == 1
+  -- Only a first try may release. Its worker found no record once it had the lock, and nobody else can have made one since.
+  local earlier = not (is_own and may_release) and redis.call('HGET', key, 'head')
+  if earlier then
+    return earlier == head and 'ok' or 'gone'
+  elseif not is_own and type(held) == 'string' and parse_stored(held) then
+    return 'gone'
+  end
+  write_record(key, head, body, ttl)
+  announce(DELIVERY, key)
+  if is_own and may_release then
+    freed[#freed + 1] = lock
+    return 'released'
+  end
   return 'ok'
 end
 
-local head = redis.call('HGET', KEYS[2], 'head')
-if head then
-  return head == ARGV[5] and 'ok' or 'gone'
+local replies = {}
+for i = 1, count do
+  local a = 3 + i
+  local ok, reply = pcall(record, i, KEYS[i], KEYS[count + i], ARGV[a], ARGV[a + count], ARGV[a + 2 * count], ARGV[a + 3 * count])
+  replies[i] = ok and reply or error_line(reply)
 end
-local held = holder_of(KEYS[1])
-if held and not is_grant(held, ARGV[3], ARGV[4]) then
-  return 'gone'
+if freed[1] then
+  redis.call('DEL', unpack(freed))
 end
-write_record(KEYS[2], ARGV[5], ARGV[7], ARGV[6])
-announce(ARGV[1], ARGV[2])
-return 'ok'
+return table.concat(replies, '\n')

@@ -1,7 +1,7 @@
 -- read: a record, and who holds its lock, at one moment.
 --   keys     lock, record
 --   args     the most bytes of body to send
---   replies  { server time (ms), lock value, head, size of the body, body }
+--   replies  { server time (ms), lock value, head, size of the body, body, the field "failed" }
 --            Whatever is absent is nil, and so is a body over the size.
 
 refuse_on_replica(KEYS[2])
@@ -13,4 +13,5 @@ return {
   redis.call('HGET', KEYS[2], 'head'),
   size,
   size <= tonumber(ARGV[1]) and redis.call('HGET', KEYS[2], 'body'),
+  redis.call('HGET', KEYS[2], 'failed'),
 }

@@ -19,7 +19,7 @@ local function run_on_one_stock(group)
   for n = 1, #group do
     names[2 * n], names[2 * n + 1] = ARGV[ids + group[n]], ARGV[buyers + group[n]]
   end
-  local stock, refusal = open_stock(key_of(group[1], 1), key_of(group[1], 2), names)
+  local stock, refusal = open_stock(KEYS[group[1]], KEYS[STEP_COUNT + group[1]], names)
   if not stock then
     return refusal
   elseif has_expired(stock) then

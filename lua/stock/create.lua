@@ -6,7 +6,7 @@
 
 local found = redis.call('HMGET', KEYS[1], 'head', 'made')
 if found[1] or found[2] == ARGV[2] then
-  keep_for(KEYS[1], 1)
+  touch(KEYS[1])
   return found[2] == ARGV[2] and 'ok' or 'gone'
 end
 -- This fails if the key has another type, which is then left alone.

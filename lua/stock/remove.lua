@@ -12,6 +12,5 @@ if found[1] and found[2] == ARGV[1] then
   redis.call('PEXPIRE', KEYS[1], 3600000)
   return false
 end
--- It writes, so that a replica refuses, and WAIT has something to confirm.
-keep_for(KEYS[1], 1)
+touch(KEYS[1])
 return found[1] and found[2]

@@ -28,11 +28,15 @@ pub enum ErrorKind {
     Protocol,
     /// A write may or may not have been made. Read before trying it again.
     OutcomeUnknown,
-    /// Another caller was still loading the value when the wait for it ended.
+    /// Another caller was still loading the value when the wait for it ended, or a load or a submission's work took
+    /// longer than it was allowed.
     TimedOut,
     /// As many tasks of this client already wait as [`max_waiters`](crate::Lock::max_waiters) allows. Trying
     /// later may work.
     Overloaded,
+    /// A load of this cached value has just failed, so nobody loads it until [`fail_for`](crate::recipes::Cache::fail_for)
+    /// has passed.
+    LoadFailed,
 }
 
 /// An error with a [kind](Self::kind) to branch on and a message that names

@@ -17,6 +17,7 @@ pub(crate) const LABEL_BYTES: RangeInclusive<usize> = 0..=256;
 /// An owner or a group.
 pub(crate) const PARTY_BYTES: RangeInclusive<usize> = 1..=256;
 pub(crate) const NAMES_IN_ALL: RangeInclusive<usize> = 1..=1000;
+pub(crate) const LOCAL_CACHE_BYTES: RangeInclusive<usize> = 64 << 10..=usize::MAX / 2;
 pub(crate) const MASTERS: RangeInclusive<usize> = 1..=15;
 pub(crate) const PRIORITY: RangeInclusive<i32> = -1000..=1000;
 pub(crate) const TTL: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(30 * DAY);
@@ -61,12 +62,15 @@ pub(crate) fn check_number<N: PartialOrd + Display>(what: &str, given: N, bounds
     Err(Error::invalid(format!("{what} must be {} to {}, not {given}", bounds.start(), bounds.end())))
 }
 
+#[inline]
 pub(crate) fn check_span(what: &str, given: Duration, bounds: RangeInclusive<Duration>) -> Result<()> {
-    if bounds.contains(&given) {
-        return Ok(());
-    }
+    if bounds.contains(&given) { Ok(()) } else { Err(span_out_of_bounds(what, given, bounds)) }
+}
+
+#[cold]
+fn span_out_of_bounds(what: &str, given: Duration, bounds: RangeInclusive<Duration>) -> Error {
     let [least, most, given] = [*bounds.start(), *bounds.end(), given].map(in_words);
-    Err(Error::invalid(format!("{what} must be {least} to {most}, not {given}")))
+    Error::invalid(format!("{what} must be {least} to {most}, not {given}"))
 }
 
 /// `max_ttl` is the store's bound on every lease, if it has one.

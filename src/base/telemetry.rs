@@ -117,6 +117,26 @@ pub(crate) fn request_refused(error: &Error) {
     tracing::warn!(target: "redlatch", %error, "a request with an Idempotency-Key was refused");
 }
 
+pub(crate) fn cache_read(outcome: &'static str) {
+    count("redlatch_cache_reads_total", &[("outcome", outcome)]);
+}
+
+pub(crate) fn cache_loaded(outcome: &'static str) {
+    count("redlatch_cache_loads_total", &[("outcome", outcome)]);
+}
+
+pub(crate) fn cache_bypassed(name: &str, error: &Error) {
+    tracing::warn!(target: "redlatch", name = ?name, %error, "the cache cannot be used, so values are loaded without it");
+}
+
+pub(crate) fn load_covered(name: &str) {
+    tracing::warn!(target: "redlatch", name = ?name, "a load failed, and the last value is served");
+}
+
+pub(crate) fn submitted(outcome: &'static str) {
+    count("redlatch_submissions_total", &[("outcome", outcome)]);
+}
+
 pub(crate) fn batch_in_doubt(name: &str, error: &Error) {
     tracing::warn!(target: "redlatch", name = ?name, %error, "a batch did not finish");
 }

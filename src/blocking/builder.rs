@@ -18,6 +18,7 @@ impl Builder {
         request_timeout(timeout: Duration);
         outage_limit(limit: Duration);
         waiter_lease(lease: Duration);
+        local_cache_bytes(bytes: usize);
         min_replicas(replicas: u32);
         polling_only(polling_only: bool);
         messages_url(url: impl Into<String>);

@@ -67,8 +67,7 @@ impl<K: Kind> Guard<K> {
     ///
     /// As for [the async `extend_to`](crate::Guard::extend_to).
     pub fn extend_to(&self, span: Duration) -> Result<()> {
-        let guard = self.held.clone().ok_or_else(Error::closed)?;
-        self.lease.bridge.call(async move { guard.extend_to(span).await })
+        self.call(async move |guard| guard.extend_to(span).await)
     }
 
     /// Turns the guard into a [`Ticket`]: see [`crate::Guard::detach`].
@@ -104,6 +103,14 @@ impl<K: Kind> Guard<K> {
     /// See [`Lease::ending`].
     pub fn ending(&self, margin: Duration) {
         self.lease.ending(margin);
+    }
+
+    pub(super) fn call<T, Work>(&self, work: impl FnOnce(Arc<crate::Guard<K>>) -> Work) -> Result<T>
+    where
+        T: Send + 'static,
+        Work: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.lease.bridge.call(work(self.held.clone().ok_or_else(Error::closed)?))
     }
 
     fn give_up<T, Work>(&mut self, work: impl FnOnce(crate::Guard<K>) -> Work) -> Result<T>

@@ -1,4 +1,4 @@
-//! The same locks, for code that is not async.
+//! The same locks and [`recipes`], for code that is not async.
 //!
 //! ```
 //! # fn main() -> redlatch::Result<()> {
@@ -19,9 +19,12 @@
 
 /// Options that do just what those of the async type `$like` do.
 macro_rules! options {
-    ($like:ident: $($(#[$attribute:meta])* $name:ident($($value:ident: $type:ty)?);)+) => {$(
+    ($($like:ident)::+: $($rest:tt)+) => {
+        options! { @like concat!($(stringify!($like), "::"),+), $($rest)+ }
+    };
+    (@like $like:expr, $($(#[$attribute:meta])* $name:ident($($value:ident: $type:ty)?);)+) => {$(
         #[doc = concat!(
-            "See [the async `", stringify!($name), "`](crate::", stringify!($like), "::", stringify!($name), ")."
+            "See [the async `", stringify!($name), "`](crate::", $like, stringify!($name), ")."
         )]
         $(#[$attribute])*
         pub fn $name(mut self $(, $value: $type)?) -> Self {
@@ -37,6 +40,7 @@ mod client;
 mod guard;
 mod lease;
 mod lock;
+pub mod recipes;
 
 pub use self::builder::Builder;
 pub use self::client::Client;

@@ -62,6 +62,7 @@ pub(crate) struct Settings {
     pub(crate) request_timeout: Duration,
     pub(crate) outage_limit: Duration,
     pub(crate) waiter_lease: Duration,
+    pub(crate) local_cache_bytes: usize,
 }
 
 pub(crate) struct Engine {
@@ -138,6 +139,12 @@ impl Engine {
     pub(crate) fn begin(self: &Arc<Self>) -> Result<WorkGuard> {
         let work = WorkGuard::new(self);
         self.gate.check_open().map(|()| work)
+    }
+
+    /// Runs work in the background until it ends or the engine stops. A shutdown does not wait for it.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.watchdog.post(Box::pin(work));
+        self.watchdog.start_posted();
     }
 
     /// Turns away new calls and waiters. Holds are renewed until they are released.

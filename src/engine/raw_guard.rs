@@ -145,6 +145,17 @@ impl RawGuard {
         self.hold.state.lock().hand_overs_left = 0;
     }
 
+    /// Whether no renewal is due within `span`.
+    pub(crate) fn rests_for(&self, span: Duration) -> bool {
+        self.hold.state.lock().due.is_some_and(|due| due > Instant::now() + span)
+    }
+
+    /// Ends a guard whose hold the store has released as part of another request.
+    pub(crate) fn mark_released(mut self) {
+        self.forbid_hand_over();
+        self.token.iter_mut().for_each(|token| token.sent = false);
+    }
+
     /// Ends the leases and queues the release before it returns.
     pub(crate) fn release(mut self) -> impl Future<Output = Result<()>> + Send + 'static {
         let ((was_valid, release), spec) = (self.end(), self.spec().clone());

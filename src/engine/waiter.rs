@@ -148,7 +148,7 @@ impl Waiter {
                     outage.end();
                     failures = 0;
                     let is_first = !std::mem::replace(&mut self.was_refused, true) && self.waits();
-                    queue.note_busy(busy, is_first, self.place.is_some());
+                    queue.note_busy(outage, busy, is_first, self.place.is_some());
                     deadline.note_contention(self.token.spec.kind());
                     // Sending the request cleared any wake-up, and that may have been the one from a shutdown.
                     engine.gate.check_open()?;
@@ -237,9 +237,9 @@ impl Waiter {
             (false, false) => IfBusy::GiveUp,
         };
         let hold = self.token.hold(self.liveness.as_ref());
-        engine
-            .store
-            .acquire(&spec.key, Acquire { hold, ttl: spec.ttl, fence_count, proposed_fence: 0, if_busy, is_first })
+        let (ttl, unless_recorded) = (spec.ttl, spec.options.unless_recorded);
+        let request = Acquire { hold, ttl, fence_count, proposed_fence: 0, if_busy, is_first, unless_recorded };
+        engine.store.acquire(&spec.key, request)
     }
 
     /// Waits for a grant that comes by message. Gives `None` if the client closes first.

@@ -24,6 +24,7 @@ pub struct Builder {
     request_timeout: Duration,
     outage_limit: Duration,
     waiter_lease: Duration,
+    local_cache_bytes: usize,
     options: ConnectOptions,
     own_thread: bool,
 }
@@ -37,6 +38,7 @@ impl Builder {
             request_timeout: Duration::from_secs(2),
             outage_limit: Duration::from_secs(30),
             waiter_lease: Duration::from_secs(3),
+            local_cache_bytes: 64 << 20,
             options: ConnectOptions::default(),
             own_thread: false,
         }
@@ -78,6 +80,13 @@ impl Builder {
     /// default is 3 s. A lock's TTL is used if that is shorter.
     pub fn waiter_lease(mut self, lease: Duration) -> Self {
         self.waiter_lease = lease;
+        self
+    }
+
+    /// The most memory that the copies made by [`local_for`](crate::recipes::Cache::local_for) may take, with their
+    /// keys: at least 64 KiB. The default is 64 MiB. A value that would take over a twentieth of it is not copied.
+    pub fn local_cache_bytes(mut self, bytes: usize) -> Self {
+        self.local_cache_bytes = bytes;
         self
     }
 
@@ -166,7 +175,7 @@ impl Builder {
     }
 
     fn engine_settings(&self) -> Result<engine::Settings> {
-        let Self { request_timeout, outage_limit, waiter_lease, .. } = *self;
+        let Self { request_timeout, outage_limit, waiter_lease, local_cache_bytes, .. } = *self;
         let mut ttls = limits::TTL;
         if let Some(max_ttl) = self.target.max_ttl() {
             limits::check_span("max_ttl", max_ttl, limits::TTL)?;
@@ -178,7 +187,9 @@ impl Builder {
         limits::check_span("request_timeout", request_timeout, limits::REQUEST_TIMEOUT)?;
         limits::check_span("outage_limit", outage_limit, limits::UP_TO_TTL)?;
         limits::check_span("waiter_lease", waiter_lease, limits::TTL)?;
-        Ok(engine::Settings { prefix: self.prefix.clone(), ttl, request_timeout, outage_limit, waiter_lease })
+        limits::check_number("local_cache_bytes", local_cache_bytes, limits::LOCAL_CACHE_BYTES)?;
+        let prefix = self.prefix.clone();
+        Ok(engine::Settings { prefix, ttl, request_timeout, outage_limit, waiter_lease, local_cache_bytes })
     }
 }
 

@@ -64,9 +64,14 @@ impl Client {
 
     /// This client's one value of a type, which is made on first use.
     pub(crate) fn recipe_state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.recipe_state_or(T::default)
+    }
+
+    pub(crate) fn recipe_state_or<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
         let mut all = self.0.recipe_state.lock();
-        all.iter().find_map(|state| state.clone().downcast().ok()).unwrap_or_else(|| {
-            let new = Arc::<T>::default();
+        let known = all.iter().find(|state| state.is::<T>()).and_then(|state| state.clone().downcast().ok());
+        known.unwrap_or_else(|| {
+            let new = Arc::new(make());
             all.push(new.clone());
             new
         })

@@ -57,6 +57,11 @@ impl<K: Kind> Lease<K> {
         Self::without_lock(name.as_ref(), fence, Err(reason))
     }
 
+    /// For work that goes ahead without its lock. Its fence is smaller than that of any grant.
+    pub(crate) fn never_held(name: &str) -> Self {
+        Self::without_lock(name, Fence::issued(0), Err(LossReason::Expired))
+    }
+
     fn without_lock(name: &str, fence: Fence, lasts: Result<Duration, LossReason>) -> Self {
         let (key, role) = (Key::new("", name), Role::new(LockKind::Mutex));
         let spec = Arc::new(Spec { key, role, ttl: Duration::ZERO, options: Options::default() });

@@ -6,19 +6,18 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::FutureExt;
 use tokio::time::Instant;
 
 use super::shared_reads::SharedReads;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::limits::{self, RESERVED};
+use crate::base::limits;
 use crate::engine::acquire::{self, HandOver};
 use crate::engine::{Engine, MaxWaiters, Options, Spec, Wait};
 use crate::handles::client::Client;
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
 use crate::store::{
-    Found, Key, LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries, Unconfirmed,
+    Found, LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries, Unconfirmed,
     Written, extra_time_for,
 };
 
@@ -35,7 +34,7 @@ pub(super) struct RecordHandle {
     pub(super) engine: Arc<Engine>,
     pub(super) key: RecordKey,
     max_waiters: MaxWaiters,
-    shared_reads: Option<Arc<SharedReads>>,
+    shared_reads: Option<Arc<SharedReads<Result<Reading>>>>,
 }
 
 /// A snapshot, and when it was asked for. It shows every change that was made before then.
@@ -47,10 +46,7 @@ pub(super) struct Reading {
 
 impl RecordHandle {
     pub(super) fn new(engine: &Arc<Engine>, recipe: &str, key: &str) -> Result<Self> {
-        limits::check_bytes(&format!("the {recipe} key"), key, limits::NAME_BYTES)?;
-        let name = [recipe, ":", key].concat().into();
-        let lock = Key::new(&engine.settings.prefix, &[RESERVED, ":", recipe, ":", key].concat());
-        Ok(Self::of(engine, RecordKey { lock, name }))
+        Ok(Self::of(engine, RecordKey::new(&engine.settings.prefix, record_name(recipe, key)?)))
     }
 
     pub(super) fn of(engine: &Arc<Engine>, key: RecordKey) -> Self {
@@ -122,11 +118,13 @@ impl RecordHandle {
         let Some(reads) = &self.shared_reads else {
             return self.read_alone().await;
         };
-        let read = || {
-            let handle = self.clone();
-            async move { handle.read_alone().await }.boxed()
+        let handle = self.clone();
+        let read = async move |earlier: Option<Result<Reading>>| match earlier {
+            // An outage that has lasted until now is not waited out a second time.
+            Some(Err(outage)) if outage.is_transient() => Err(outage),
+            _ => handle.read_alone().await,
         };
-        reads.join(&self.key.name, read).await
+        reads.read(&self.key.name, read).await
     }
 
     async fn read_alone(&self) -> Result<Reading> {
@@ -160,6 +158,14 @@ impl RecordHandle {
         let guard = acquire::one(&self.engine, spec, wait, self.max_waiters, HandOver::Never).await?;
         Ok(guard.map(|guard| Guard::new(Members::one(guard))))
     }
+}
+
+/// Checks a user's key, and gives the name of its record.
+pub(super) fn record_name(recipe: &str, key: &str) -> Result<Arc<str>> {
+    if !limits::NAME_BYTES.contains(&key.len()) {
+        limits::check_bytes(&format!("the {recipe} key"), key, limits::NAME_BYTES)?;
+    }
+    Ok([recipe, ":", key].concat().into())
 }
 
 pub(super) fn with_ttl(ttl: Option<Duration>) -> Options {

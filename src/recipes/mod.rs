@@ -46,11 +46,14 @@ mod waiter;
 pub use bytes::Bytes;
 
 pub use self::batcher::Batcher;
-pub use self::cache::Cache;
+pub use self::cache::{Cache, CacheMany};
 pub use self::commit::{Committed, Writes};
 pub use self::election::{Candidate, Changes, Election, Leader};
 pub use self::fenced::FencedValue;
-pub use self::idempotent::{Idempotent, Submission};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use self::idempotent::http_key::http_key;
+pub use self::idempotent::{Idempotent, Recorded, Submission};
 pub use self::job::Job;
 pub use self::stock::Stock;
 #[cfg(feature = "json")]

@@ -3,67 +3,112 @@
 //! A task shares only a request that is sent after it asked, so it sees every change from before then. One request for
 //! a record is out at a time, and all who ask meanwhile share the next.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt, Shared, WeakShared};
+use foldhash::HashMap;
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture, Shared, WeakShared};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::handle::Reading;
-use crate::base::error::Result;
+/// Only its own task drives the first read of a record. In case that has stalled, the next waits no longer than this.
+const WAIT_FOR_FIRST: Duration = Duration::from_millis(100);
 
-/// Any task that shares it can drive it, so one that is no longer polled holds up nobody.
-type Read = BoxFuture<'static, Result<Reading>>;
+/// A read that others may join until it is sent. Any task that shares it can drive it.
+struct Joinable<T> {
+    read: WeakShared<BoxFuture<'static, T>>,
+    is_sent: Arc<AtomicBool>,
+    /// The first read drops this when it ends, which lets the second go.
+    first_ended: Option<oneshot::Sender<()>>,
+}
 
-/// A read, and whether it has been sent.
-type Newest = (WeakShared<Read>, Arc<AtomicBool>);
+/// The records that are being read. Most have only a first read, which is sent at once and costs no allocation.
+pub(super) struct SharedReads<T>(Mutex<HashMap<Arc<str>, Option<Joinable<T>>>>);
 
-/// The newest read of each record.
-#[derive(Default)]
-pub(super) struct SharedReads(Mutex<HashMap<Box<str>, Newest>>);
+impl<T> Default for SharedReads<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
 
-impl SharedReads {
-    /// `read` makes the request, unless there is one to share.
-    pub(super) fn join(self: &Arc<Self>, name: &str, read: impl FnOnce() -> Read) -> Shared<Read> {
-        let mut newest = self.0.lock();
-        let earlier = match newest.get(name).and_then(|(read, is_sent)| Some((read.upgrade()?, is_sent))) {
+impl<T: Clone + Send + Sync + 'static> SharedReads<T> {
+    /// `read` makes the request, unless there is one to share. It is given the outcome of any shared read that it waited for.
+    pub(super) async fn read<Read: Future<Output = T> + Send>(
+        self: &Arc<Self>,
+        name: &Arc<str>,
+        read: impl FnOnce(Option<T>) -> Read + Send + 'static,
+    ) -> T {
+        let first = match self.0.lock().entry(name.clone()) {
+            Entry::Occupied(newest) => Err(self.join(name, newest.into_mut(), read)),
+            Entry::Vacant(slot) => {
+                slot.insert(None);
+                Ok(read)
+            }
+        };
+        match first {
+            Ok(read) => {
+                let _out = FirstRead(self, name);
+                read(None).await
+            }
+            Err(shared) => shared.await,
+        }
+    }
+
+    fn join<Read: Future<Output = T> + Send>(
+        self: &Arc<Self>,
+        name: &Arc<str>,
+        newest: &mut Option<Joinable<T>>,
+        read: impl FnOnce(Option<T>) -> Read + Send + 'static,
+    ) -> Shared<BoxFuture<'static, T>> {
+        let earlier = match newest.as_ref().and_then(|newest| Some((newest.read.upgrade()?, &newest.is_sent))) {
             Some((unsent, is_sent)) if !is_sent.load(Ordering::SeqCst) => return unsent,
             other => other.map(|(read, _)| read),
         };
-        let entry = Entry { reads: self.clone(), name: name.into(), is_sent: Arc::default() };
-        let (is_sent, read) = (entry.is_sent.clone(), read());
+        let out = SharedRead { reads: self.clone(), name: name.clone(), is_sent: Arc::default() };
+        let ((first_ended, first), is_sent) = (oneshot::channel(), out.is_sent.clone());
+        // With no first read to wait for, the sender is dropped at once.
+        let first_ended = Some(first_ended).filter(|_| newest.is_none());
         let next = async move {
-            // An outage that has lasted until now is not waited out a second time.
-            if let Some(earlier) = earlier
-                && let Err(outage) = earlier.await
-                && outage.is_transient()
-            {
-                return Err(outage);
-            }
-            entry.is_sent.store(true, Ordering::SeqCst);
-            let reading = read.await;
-            drop(entry);
-            reading
+            let _ = timeout(WAIT_FOR_FIRST, first).await;
+            let earlier = OptionFuture::from(earlier).await;
+            out.is_sent.store(true, Ordering::SeqCst);
+            let outcome = read(earlier).await;
+            drop(out);
+            outcome
         };
         let next = next.boxed().shared();
-        newest.extend(next.downgrade().map(|weak| (name.into(), (weak, is_sent))));
+        *newest = next.downgrade().map(|read| Joinable { read, is_sent, first_ended });
         next
     }
 }
 
-/// Takes a read out of the table when it ends or is abandoned.
-struct Entry {
-    reads: Arc<SharedReads>,
-    name: Box<str>,
+/// These two take a read out of the table when it ends or is abandoned.
+struct FirstRead<'a, T>(&'a SharedReads<T>, &'a str);
+
+struct SharedRead<T> {
+    reads: Arc<SharedReads<T>>,
+    name: Arc<str>,
     is_sent: Arc<AtomicBool>,
 }
 
-impl Drop for Entry {
+impl<T> Drop for FirstRead<'_, T> {
     fn drop(&mut self) {
-        let mut newest = self.reads.0.lock();
-        if newest.get(&self.name).is_some_and(|(_, is_sent)| Arc::ptr_eq(is_sent, &self.is_sent)) {
-            newest.remove(&self.name);
+        let mut all = self.0.0.lock();
+        if let Some((name, Some(mut next))) = all.remove_entry(self.1) {
+            next.first_ended.take();
+            all.insert(name, Some(next));
+        }
+    }
+}
+
+impl<T> Drop for SharedRead<T> {
+    fn drop(&mut self) {
+        let mut all = self.reads.0.lock();
+        if matches!(all.get(&self.name), Some(Some(newest)) if Arc::ptr_eq(&newest.is_sent, &self.is_sent)) {
+            all.remove(&self.name);
         }
     }
 }

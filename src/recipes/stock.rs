@@ -40,14 +40,15 @@ impl Default for SoldOutHints {
 /// ```
 /// use redlatch::recipes::Reservation;
 ///
-/// # async fn pay() {}
+/// # async fn pay(_: &str) {}
 /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
 /// # let client = redlatch::Client::in_memory();
 /// let stock = client.stock("sku:42").limit_per_buyer(1);
 /// stock.create(500).await?;
 ///
 /// if stock.reserve("order-1", "ada", 1).await? == Reservation::Reserved {
-///     pay().await;
+///     // A repeat also gives `Reserved`, so the payment takes the id as its idempotency key.
+///     pay("order-1").await;
 ///     assert_eq!(stock.confirm("order-1").await?, Reservation::Confirmed);
 /// }
 /// assert_eq!(stock.counts().await?.available, 499);
@@ -117,7 +118,8 @@ impl Stock {
     }
 
     /// Makes the stock with so many units, from 0 to 2^53 - 1. Returns false if there is one already, which is left
-    /// as it is. So every instance of a service may call this as it starts.
+    /// as it is. Call it once, to open the sale: after [`remove`](Self::remove), or after Redis has lost the stock, it
+    /// makes the stock afresh.
     ///
     /// # Errors
     ///

@@ -34,17 +34,23 @@ pub(super) struct RecordWaiter<'a> {
     spec: &'a Arc<Spec>,
     /// `None` is for ever.
     deadline: Option<Instant>,
+    rides_out_outages: bool,
     waiting: Option<(Subscriber, BoxFuture<'a, Result<Option<Guard>>>)>,
 }
 
 impl<'a> RecordWaiter<'a> {
     pub(super) fn new(handle: &'a RecordHandle, spec: &'a Arc<Spec>, deadline: Option<Instant>) -> Self {
-        Self { handle, spec, deadline, waiting: None }
+        Self { handle, spec, deadline, rides_out_outages: true, waiting: None }
+    }
+
+    /// With `false` it fails as soon as a read does.
+    pub(super) fn riding_out_outages(self, rides_out_outages: bool) -> Self {
+        Self { rides_out_outages, ..self }
     }
 
     /// The reading after `last`, which did not have what the caller wants.
     pub(super) async fn next(&mut self, last: Reading) -> Result<(Reading, WaitState)> {
-        let handle = self.handle;
+        let (handle, rides_out_outages) = (self.handle, self.rides_out_outages);
         let mut read_now = false;
         let (subscriber, lock) = match &mut self.waiting {
             Some(waiting) => waiting,
@@ -74,7 +80,7 @@ impl<'a> RecordWaiter<'a> {
                 }
                 match handle.read().await {
                     // The wait for the lock decides how long an outage may last.
-                    Err(error) if error.is_transient() => {}
+                    Err(error) if error.is_transient() && rides_out_outages => {}
                     reading => return reading,
                 }
             }

@@ -22,7 +22,13 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn new(prefix: &str, name: &str) -> Self {
-        Self { text: [prefix, name].concat().into(), prefix_len: prefix.len() }
+        Self::of_parts(prefix, &[name])
+    }
+
+    pub(crate) fn of_parts(prefix: &str, name: &[&str]) -> Self {
+        let mut text = String::with_capacity(prefix.len() + name.iter().map(|part| part.len()).sum::<usize>());
+        text.extend([prefix].iter().chain(name).copied());
+        Self { text: text.into(), prefix_len: prefix.len() }
     }
 
     pub(crate) fn as_str(&self) -> &str {

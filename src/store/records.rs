@@ -23,6 +23,15 @@ pub(crate) struct RecordKey {
 }
 
 impl RecordKey {
+    pub(crate) fn new(prefix: &str, name: Arc<str>) -> Self {
+        Self { lock: Key::of_parts(prefix, &[RESERVED, ":", &name]), name }
+    }
+
+    /// The name of the record that goes with a lock, if that is a recipe's.
+    pub(crate) fn name_of(lock: &Key) -> Option<&str> {
+        lock.name().strip_prefix(RESERVED)?.strip_prefix(':')
+    }
+
     pub(crate) fn unreadable(&self) -> Error {
         Self::unreadable_named(&self.name)
     }
@@ -50,7 +59,20 @@ pub(crate) struct Snapshot {
     pub(crate) now_ms: u64,
     pub(crate) holder: Option<HoldInfo>,
     pub(crate) record: Option<Record>,
+    /// A load of a cached value has failed, and its loader asked that nobody load yet.
+    pub(crate) has_failed: bool,
 }
+
+/// A record, and a time on the store's clock no earlier than its reading, in ms since 1970.
+#[derive(Clone)]
+pub(crate) struct Peeked {
+    pub(crate) now_ms: u64,
+    pub(crate) record: Record,
+}
+
+/// Tells apart the servers that one client's records are on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ServerId(pub(crate) usize);
 
 pub(crate) enum Read {
     Whole(Snapshot),
@@ -100,6 +122,7 @@ pub(crate) enum Commit {
 #[derive(Clone, Copy)]
 pub(crate) enum Unconfirmed<'a> {
     Submission { fingerprint: &'a str, kept: bool },
+    CachedValue,
     FencedWrite(Token),
     Commit { receipt: &'a str },
 }
@@ -113,16 +136,29 @@ pub(crate) fn extra_time_for(bytes: usize) -> Duration {
 pub(crate) trait RecordStore: StockStore {
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;
 
-    /// Stores what was loaded and wakes the readers, unless the loader has lost its lock or was overtaken.
-    fn store_value(&self, key: &RecordKey, loader: GuardId, value: Option<&Bytes>, times: CacheTimes)
-    -> Pending<Found>;
+    /// Reads a record in the cheapest way, which gives up soon and does not work everywhere. So `None` means only that
+    /// the caller must [`read`](Self::read) it.
+    fn peek(&self, key: &RecordKey) -> BoxFuture<'static, Option<Peeked>>;
 
-    /// Removes a cached value, and labels a load that is under way as [`OVERTAKEN`].
+    fn peek_many(&self, keys: &[RecordKey]) -> BoxFuture<'static, Vec<Option<Peeked>>>;
+
+    fn server_of(&self, key: &RecordKey) -> ServerId;
+
+    /// Stores what was loaded and wakes the readers, unless the loader has lost its lock or was overtaken.
+    fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found>;
+
+    /// Notes that nobody is to load for so long, on the same terms.
+    fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found>;
+
+    /// Removes a cached value and its local copies, and labels a load that is under way as [`OVERTAKEN`].
     fn invalidate(&self, key: &RecordKey) -> Pending<Found>;
+
+    /// Removes the record of a submission, if the guard holds its lock.
+    fn forget(&self, key: &RecordKey, guard: GuardId) -> Pending<Found>;
 
     /// Records that a submission has run and wakes its duplicates, unless another worker has taken over. A worker
     /// whose lease has just ended may still do so while the lock is free, since its effect has happened.
-    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Found>;
+    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Stored>;
 
     /// Finds out whether the store takes small writes to this record. It changes nothing.
     fn probe(&self, key: &RecordKey, worker: GuardId) -> Pending<Found>;
@@ -158,10 +194,13 @@ pub(crate) trait RecordStore: StockStore {
     fn confirm(&self, key: &RecordKey, write: Unconfirmed<'_>) -> Pending<Found>;
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct CacheTimes {
+pub(crate) struct NewValue {
+    /// `None` is "not found".
+    pub(crate) body: Option<Bytes>,
     pub(crate) fresh_for: Duration,
     pub(crate) keep_for: Duration,
+    /// It replaces a value that may still be fresh, so clients must drop their local copies.
+    pub(crate) recalls_copies: bool,
 }
 
 pub(crate) struct SubmissionResult {
@@ -170,4 +209,15 @@ pub(crate) struct SubmissionResult {
     /// `None` records only that the work has run.
     pub(crate) body: Option<Bytes>,
     pub(crate) keep_for: Duration,
+    /// This is the first try, and the store may release the lock in the same step.
+    pub(crate) may_release: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stored {
+    /// Now or already.
+    Yes,
+    AndReleased,
+    /// Another worker has taken over, or another result is recorded.
+    Refused,
 }

@@ -40,6 +40,8 @@ pub(crate) struct Acquire {
     pub(crate) if_busy: IfBusy,
     /// No request has been made with this token before.
     pub(crate) is_first: bool,
+    /// The lock is a recipe's mutex, and counts as busy if that recipe has a record. It goes only with `GiveUp`.
+    pub(crate) unless_recorded: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

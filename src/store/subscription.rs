@@ -16,6 +16,15 @@ use crate::base::telemetry;
 
 pub(crate) type MessageHandler = Arc<dyn Fn(Message) + Send + Sync>;
 
+/// It is given the name of a cached value's record that has changed, or `None` if any may have.
+pub(crate) type ChangeHandler = Arc<dyn Fn(Option<&str>) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Handler {
+    Messages(MessageHandler),
+    Changes(ChangeHandler),
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Topic<'a> {
     /// The messages for one client about a lock, and perhaps about others too. They go to the handler.
@@ -26,11 +35,17 @@ pub(crate) enum Topic<'a> {
     RedissonWaiters(&'a Key),
     /// A recipe's record has changed.
     Record(&'a RecordKey),
+    /// A cached value under this prefix has been set or invalidated.
+    CachedValues(&'a str, &'a ChangeHandler),
 }
 
 impl Topic<'_> {
-    pub(crate) fn handler(self) -> Option<MessageHandler> {
-        if let Self::Client(_, _, handler) = self { Some(handler.clone()) } else { None }
+    pub(crate) fn handler(self) -> Option<Handler> {
+        match self {
+            Self::Client(_, _, handler) => Some(Handler::Messages(handler.clone())),
+            Self::CachedValues(_, handler) => Some(Handler::Changes(handler.clone())),
+            _ => None,
+        }
     }
 }
 
@@ -65,7 +80,7 @@ struct State {
 }
 
 pub(crate) struct Subscription {
-    handler: Option<MessageHandler>,
+    handler: Option<Handler>,
     state: Mutex<State>,
     changed: Notify,
     /// Tells the master that the subscription needs more frequent pings.
@@ -73,7 +88,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub(crate) fn new(handler: Option<MessageHandler>, pings_changed: Arc<Notify>) -> Arc<Self> {
+    pub(crate) fn new(handler: Option<Handler>, pings_changed: Arc<Notify>) -> Arc<Self> {
         let state = State {
             status: Status::Starting,
             changes: 0,
@@ -137,6 +152,7 @@ impl Subscription {
     }
 
     pub(crate) fn set_live(&self) {
+        self.deliver_change(None);
         self.change(|state| state.status = Status::Live(Instant::now()));
     }
 
@@ -152,8 +168,15 @@ impl Subscription {
     /// Without a handler, any message counts as a change, even one that is not a [`Message`].
     pub(crate) fn deliver(&self, message: Option<Message>) {
         match &self.handler {
-            Some(handler) => message.into_iter().for_each(&**handler),
+            Some(Handler::Messages(handler)) => message.into_iter().for_each(&**handler),
+            Some(Handler::Changes(_)) => {}
             None => self.change(|_| {}),
+        }
+    }
+
+    pub(crate) fn deliver_change(&self, record: Option<&str>) {
+        if let Some(Handler::Changes(handler)) = &self.handler {
+            handler(record);
         }
     }
 

@@ -197,3 +197,66 @@ async fn errors_keep_their_kinds() {
     let lazy = Client::builder(server.url()).connect_lazy().unwrap();
     assert_eq!(lazy.mutex("").lock().unwrap_err().kind(), ErrorKind::InvalidInput);
 }
+
+#[test]
+fn the_cache_and_submissions_run_their_work_on_the_callers_thread() {
+    use redlatch::recipes::Submission::{Ran, Replayed};
+    let (client, runs) = (Client::connect(redlatch::Memory::new()).unwrap(), std::cell::Cell::new(0));
+    let work = |lease: redlatch::blocking::Lease| {
+        assert!(lease.is_held());
+        Ok::<_, Box<dyn std::error::Error>>(runs.replace(runs.get() + 1).to_string())
+    };
+    let (page, form) = (client.cache("page").local_for(secs(60)), client.idempotent("form"));
+    assert_eq!(page.get_or_load(|_| Err::<String, _>(std::rc::Rc::new("down"))).unwrap(), Err("down".into()));
+    assert_eq!([page.get_or_load(work), page.get_or_load(work)].map(|read| read.unwrap().unwrap()), ["0"; 2]);
+    page.set(&"set".to_string()).unwrap();
+    let load = |keys: Vec<String>| Ok::<_, ()>(keys.into_iter().map(|key| (key.clone(), key)).collect());
+    let values = client.cache_many(["page", "other"]).get_or_load(load).unwrap().unwrap();
+    assert_eq!([&values["page"], &values["other"]], ["set", "other"]);
+    page.invalidate().unwrap();
+    assert_eq!(
+        (page.get::<String>().unwrap(), page.get_or_load_optional(|_| Ok::<Option<()>, ()>(None)).unwrap()),
+        (None, Ok(None))
+    );
+
+    thread::scope(|scope| scope.spawn(|| form.run(|_| -> Result<(), ()> { panic!("as the test asks") })).join())
+        .unwrap_err();
+    let form = form.max_wait(PATIENCE);
+    assert_eq!(
+        [form.run(work), form.run(work)].map(|run| run.unwrap().unwrap()),
+        [Ran("1".into()), Replayed("1".into())]
+    );
+    assert!(form.lookup::<String>().unwrap().is_some() && form.forget().unwrap());
+    let outlasts = |lease: redlatch::blocking::Lease| Ok::<_, ()>(lease.lost().to_string());
+    assert_eq!(form.work_timeout(millis(20)).run(outlasts).unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+#[tokio::test]
+async fn the_other_recipes_work_without_a_runtime() {
+    use redlatch::recipes::{Reservation, Writes};
+    let server = Server::start().await.unwrap();
+    let client = Client::connect(server.url()).unwrap();
+    outside_a_runtime(move || {
+        let stock = client.stock("sku").limit_per_buyer(1);
+        assert!(stock.create(299).unwrap() && stock.add("more", 1).unwrap());
+        assert!((0..300).all(|n| stock.reserve(&n.to_string(), &n.to_string(), 1).unwrap() == Reservation::Reserved));
+        assert_eq!(stock.confirm("0").unwrap(), Reservation::Confirmed);
+        stock.cancel("1").unwrap();
+        assert_eq!((stock.counts().unwrap().reserved, stock.list().map(Result::unwrap).count()), (298, 300));
+        assert!(stock.remove().unwrap() && stock.list().map(|one| one.is_err()).eq([true]));
+
+        let sales = client.batcher(|_, items: Vec<u32>, _| Ok::<_, ()>(items.iter().map(|item| 12 / item).collect()));
+        assert_eq!(sales.submit("sku", 0).unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+        assert_eq!(sales.submit("sku", 4).unwrap(), Ok(3));
+
+        let office = client.election("boss").candidate("ada").campaign().unwrap();
+        assert!(client.election("boss").candidate("bob").try_campaign().unwrap().is_none());
+        assert_eq!(client.election("boss").leader().unwrap().unwrap().term, office.fence());
+        client.fenced("log").write(office.fence(), &"line".to_string()).unwrap();
+        assert_eq!(client.fenced("log").read(office.fence()).unwrap(), Some("line".to_string()));
+        assert_eq!(client.mutex("sku").lock().unwrap().commit(Writes::new().increment("sold", 2)).unwrap().sums, [2]);
+        let tick = || client.job("report").run_tick(std::time::UNIX_EPOCH, |lease| lease.is_held()).unwrap();
+        assert_eq!([tick(), tick()], [Some(true), None]);
+    })
+    .await;
+}

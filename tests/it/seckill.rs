@@ -9,7 +9,7 @@ use crate::support::Raw;
 
 fn seckill(url: &str) -> Output {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--example", "seckill"]).env("REDIS_URL", url);
+    cargo.args(["build", "--quiet", "--workspace", "--example", "seckill"]);
     // The features and variables of this test's own build, or dependencies would be built again.
     if cfg!(all(feature = "tls", feature = "metrics")) {
         cargo.arg("--all-features");
@@ -19,7 +19,9 @@ fn seckill(url: &str) -> Output {
     {
         cargo.env_remove(name);
     }
-    cargo.output().unwrap()
+    assert!(cargo.status().unwrap().success());
+    let example = env::current_exe().unwrap().parent().unwrap().with_file_name("examples/seckill");
+    Command::new(example).env("REDIS_URL", url).output().unwrap()
 }
 
 /// Sold, oversold and stale writes refused.
@@ -34,12 +36,14 @@ fn only_the_sale_with_a_fence_sells_exactly_its_stock() {
     let output = seckill("");
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{report}{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!(report.matches("is killed").count(), 3, "{report}");
-    assert_eq!(report.matches("is paused").count(), 3, "{report}");
+    assert_eq!(report.matches("is killed").count(), 4, "{report}");
+    assert_eq!(report.matches("is paused").count(), 4, "{report}");
     for way in ["no lock", "lock"] {
         assert!(matches!(row(&report, way), [(501..), (1..), 0]), "{report}");
     }
-    assert!(matches!(row(&report, "lock and fence"), [500, 0, (1..)]), "{report}");
+    for way in ["lock and fence", "the batcher"] {
+        assert!(matches!(row(&report, way), [500, 0, (1..)]), "{report}");
+    }
 }
 
 #[tokio::test]

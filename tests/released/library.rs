@@ -17,6 +17,12 @@ const UNSTABLE_TRAITS: [&str; 3] = ["Freeze", "StructuralPartialEq", "UnsafeUnpi
 fn cargo(args: &[&str]) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(args);
+    // Some build scripts watch these, so with the test's own they would run again.
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
     cargo
 }
 
@@ -30,7 +36,7 @@ fn metadata() -> Value {
     serde_json::from_str(&output_of(&mut cargo(&["metadata", "--no-deps", "--offline", "--format-version=1"]))).unwrap()
 }
 
-fn public_items(features: &str) -> Vec<String> {
+fn public_items(selection: &[&str]) -> Vec<String> {
     let lister = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/lister");
     let target = PathBuf::from(metadata()["target_directory"].as_str().unwrap());
     let json = target.join("doc/redlatch.json");
@@ -38,7 +44,7 @@ fn public_items(features: &str) -> Vec<String> {
     let _ = fs::remove_file(&json);
     // Cargo takes the documentation for fresh if its page is there.
     let _ = fs::remove_dir_all(target.join("doc/redlatch"));
-    output_of(cargo(&["rustdoc", "--locked", "--lib", features]).env("RUSTDOC", lister.join("rustdoc")));
+    output_of(cargo(&["doc", "--locked", "--no-deps", "--lib"]).args(selection).env("RUSTDOC", lister.join("rustdoc")));
 
     let mut list = cargo(&["run", "--locked", "--manifest-path"]);
     list.arg(lister.join("Cargo.toml")).arg("--target-dir").arg(target.join("lister")).arg("--").arg(json);
@@ -53,9 +59,10 @@ fn the_public_items_are_as_recorded() {
     let version = output_of(Command::new("rustdoc").arg("--version"));
     println!("The listing is Rust {RECORDED_WITH}'s, and this is {version}If they differ, try that toolchain first.");
 
-    let by_default = public_items("--features=default");
+    let by_default = public_items(&[]);
     let known: HashSet<_> = by_default.iter().collect();
-    let mut with_features = public_items("--all-features");
+    // With an example, the dependencies have the same features as for `cargo clippy --all-targets`, and are checked once.
+    let mut with_features = public_items(&["--workspace", "--all-features", "--example=leader"]);
     with_features.retain(|item| !known.contains(item));
     let (by_default, with_features) = (by_default.join("\n"), with_features.join("\n"));
     assert_unchanged("library", &format!("# By default\n{by_default}\n\n# With every feature\n{with_features}\n"));

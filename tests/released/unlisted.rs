@@ -1,5 +1,6 @@
 //! What the listing of public items cannot show, for the compiler to check.
 
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use redlatch::kind::{Exclusive, Write};
@@ -47,7 +48,22 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(client.cache("key").get_or_load(never_runs));
     send(client.cache("key").get_or_load_optional(|lease| async { never_runs(lease).await.map(Some) }));
     send(client.cache("key").invalidate());
+    send(client.cache("key").get_or_spawn(never_runs));
+    send(client.cache("key").get::<String>());
+    send(client.cache_many(["key"]).get_or_load(|_| async { Ok::<HashMap<String, String>, ()>(HashMap::new()) }));
+    send(client.cache_many(["key"]).invalidate());
     send(client.idempotent("key").run(never_runs));
+    send(client.idempotent("key").lookup::<String>());
+    send(client.idempotent("key").forget());
+    send(client.batcher(|_, items: Vec<u8>, _| async { Ok::<_, ()>(items) }).submit("name", 0));
+    let stock = client.stock("name");
+    send(stock.create(1));
+    send(stock.reserve("id", "buyer", 1));
+    send(stock.confirm("id"));
+    send(stock.cancel("id"));
+    send(stock.add("id", 1));
+    send(stock.counts());
+    send(stock.remove());
     send(client.job("name").run_tick(SystemTime::UNIX_EPOCH, never_runs));
     send(client.fenced("key").read::<String>(fence));
     send(client.fenced("key").write(fence, &()));

@@ -16,16 +16,22 @@ pub enum Way {
     NoLock,
     Lock,
     LockAndFence,
+    Batcher,
 }
 
 impl Way {
-    pub const ALL: [Self; 3] = [Self::NoLock, Self::Lock, Self::LockAndFence];
+    pub const ALL: [Self; 4] = [Self::NoLock, Self::Lock, Self::LockAndFence, Self::Batcher];
+
+    pub fn is_fenced(self) -> bool {
+        matches!(self, Self::LockAndFence | Self::Batcher)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::NoLock => "no lock",
             Self::Lock => "lock",
             Self::LockAndFence => "lock and fence",
+            Self::Batcher => "the batcher",
         }
     }
 }

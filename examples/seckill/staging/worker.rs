@@ -1,7 +1,7 @@
 //! A worker process: serves its share of the buyers, several at a time.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io, process, thread};
 
@@ -11,9 +11,9 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::sync::oneshot;
 
 use super::{BUYERS, DATABASE, TTL, WORKERS, Way, says};
-use crate::Result;
 use crate::buy::buy;
 use crate::shop::Shop;
+use crate::{Result, batch};
 
 const BUYERS_AT_ONCE: usize = 8;
 const PAYMENT: Duration = Duration::from_millis(1);
@@ -25,8 +25,11 @@ pub async fn run(way: &str, index: u32, dir: &Path) -> Result<()> {
     let shop = Shop::open(&dir.join(DATABASE))?;
     let client = Client::connect(env::var("REDIS_URL")?).await?;
     // Named after this sale's directory, so that two sales on one Redis do not meet.
-    let lock = client.mutex(format!("stock:{}", dir.display())).ttl(TTL);
-    let check_out = async || check_out(&shop, dir).await;
+    let product = format!("stock:{}", dir.display());
+    let (lock, own_dir) = (client.mutex(&product).ttl(TTL), dir.to_owned());
+    let sales =
+        batch::sales(&client, Shop::open(&dir.join(DATABASE))?, move |sold| check_out(sold, own_dir.clone())).ttl(TTL);
+    let check_out = async || check_out(shop.sold()?, dir.into()).await;
     wait_for_the_start().await?;
 
     let serve = async |buyer| {
@@ -37,6 +40,7 @@ pub async fn run(way: &str, index: u32, dir: &Path) -> Result<()> {
                 buy_unfenced(&shop, buyer, &check_out).await?;
             }
             Way::LockAndFence => buy(&lock, &shop, buyer, &check_out).await?,
+            Way::Batcher => batch::buy(&sales, &product, buyer).await?,
         }
         println!("{buyer}");
         Result::Ok(())
@@ -51,14 +55,13 @@ async fn buy_unfenced(shop: &Shop, buyer: u32, check_out: impl AsyncFn() -> Resu
     let left = shop.read_stock(None)?.unwrap_or(0);
     if left > 0 && !shop.has_order(buyer)? {
         check_out().await?;
-        shop.place_order(buyer, left - 1, None)?;
+        shop.place_orders(&[buyer], left - 1, None)?;
     }
     Ok(())
 }
 
 /// Lies between the read and the write, which is the worst moment for an accident.
-async fn check_out(shop: &Shop, dir: &Path) -> Result<()> {
-    let sold = shop.sold()?;
+async fn check_out(sold: u32, dir: PathBuf) -> Result<()> {
     for (due, accident) in ACCIDENTS {
         if sold >= due && File::create_new(dir.join(accident)).is_ok() {
             println!("{accident}");

@@ -3,6 +3,7 @@
 //! | Route | Shows |
 //! |---|---|
 //! | `GET /` | a cached page |
+//! | `GET /teas` | several cached values in one read |
 //! | `POST /sale` | a flash sale that cannot oversell |
 //! | `GET /order`, `POST /order` | a form that is safe to submit twice |
 //! | `POST /api/orders` | the same for API callers, by the `Idempotency-Key` header |
@@ -18,8 +19,8 @@ use axum::http::header::CACHE_CONTROL;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{Router, get, post};
 use redlatch::Client;
-use redlatch::recipes::tower::{IdempotencyLayer, ScopedKey};
-use redlatch::recipes::{BoxError, Json, Submission};
+use redlatch::recipes::BoxError;
+use redlatch::recipes::tower::{IdempotencyLayer, ScopedKey, fingerprint, is_final};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -28,21 +29,37 @@ use self::store::{Refusal, Store};
 pub async fn open(client: Client, url: &str, stock: i64) -> Result<Router, BoxError> {
     let store = Store::open(client.clone(), url, stock).await?;
     // A real shop takes the account from its authentication, never from the caller's word.
-    let once = IdempotencyLayer::new(client, |request| Some(request.headers.get("x-account")?.as_bytes().to_vec()))
-        .required(true)
-        // The order is unique by its key, so a retry after a failure is safe.
-        .keep_if(|status| !status.is_server_error());
+    let for_api =
+        IdempotencyLayer::new(client.clone(), |request| Some(request.headers.get("x-account")?.as_bytes().to_vec()));
+    // Nobody can guess the key of another's form, so it needs no identity beside it.
+    let for_forms = IdempotencyLayer::new(client, |_| Some("anyone"))
+        .key_field("key")
+        // After a double click the browser shows only the second answer.
+        .max_wait(Duration::from_secs(10));
+    // The order is unique by its key, so a retry after a failure is safe.
+    let once = |layer: IdempotencyLayer| {
+        layer.required(true).keep_if(is_final).fingerprint(fingerprint::content).work_timeout(Duration::from_secs(30))
+    };
     Ok(Router::new()
         .route("/", get(product_page))
+        .route("/teas", get(teas))
         .route("/sale", post(flash_sale))
-        .route("/order", get(order_form).post(submit_form))
-        .route("/api/orders", post(api_order).layer(once))
+        .route("/order", get(order_form).post(submit_form).layer(once(for_forms)))
+        .route("/api/orders", post(api_order).layer(once(for_api)))
         .with_state(store))
 }
 
 async fn product_page(State(store): State<Store>) -> Result<Html<String>, Refusal> {
-    let render = |_lease| async { store.describe_product().await.map(pages::product) };
-    Ok(Html(store.page().get_or_load(render).await??))
+    let page = store.page();
+    let render = |_lease| async move { store.describe_product().await.map(pages::product) };
+    Ok(Html(page.get_or_spawn(render).await??))
+}
+
+async fn teas(State(store): State<Store>) -> Result<Html<String>, Refusal> {
+    let keys = ["tea:assam", "tea:oolong", "tea:sencha"];
+    let cache = store.client.cache_many(keys).local_for(Duration::from_secs(5)).fail_open();
+    let mut described = cache.get_or_load(|missing| store.describe_teas(missing)).await??;
+    Ok(Html(pages::list(keys.iter().filter_map(|key| described.remove(*key)))))
 }
 
 async fn flash_sale(State(store): State<Store>) -> Result<String, Refusal> {
@@ -62,30 +79,20 @@ struct OrderForm {
     units: u32,
 }
 
-async fn submit_form(State(store): State<Store>, Form(form): Form<OrderForm>) -> Response {
-    let notice = |status, text: &str| (status, Html(pages::notice(text))).into_response();
-    // Nobody can guess another's key, so it needs no identity beside it.
-    let Ok(key) = Uuid::parse_str(&form.key).map(|key| key.to_string()) else {
-        return notice(StatusCode::BAD_REQUEST, "The form has lost its key. Please reload it.");
+async fn submit_form(
+    State(store): State<Store>,
+    Extension(key): Extension<ScopedKey>,
+    Form(form): Form<OrderForm>,
+) -> (StatusCode, Html<String>) {
+    let (status, text) = if Uuid::parse_str(&form.key).is_err() {
+        (StatusCode::BAD_REQUEST, "The form has lost its key. Please reload it.".into())
+    } else {
+        match store.place_order(key.as_str(), form.units).await.map_err(Refusal::explain) {
+            Ok(order) => (StatusCode::OK, format!("Order {} is placed, for {}.", order.number, order.units)),
+            Err((status, text)) => (status, text.into()),
+        }
     };
-    let submission = store
-        .client
-        .idempotent(&key)
-        .fingerprint(form.units.to_string())
-        // After a double click the browser shows only the second answer.
-        .max_wait(Duration::from_secs(10));
-    let place = |_lease| async { store.place_order(&key, form.units).await.map(Json) };
-    match submission.run(place).await.unwrap_or_else(|error| Err(error.into())) {
-        Ok(Submission::Ran(Json(order)) | Submission::Replayed(Json(order))) => {
-            notice(StatusCode::OK, &format!("Order {} is placed, for {}.", order.number, order.units))
-        }
-        Ok(Submission::InProgress) => notice(StatusCode::CONFLICT, "Your order is still being placed."),
-        Ok(_) => notice(StatusCode::UNPROCESSABLE_ENTITY, "This form has already placed another order."),
-        Err(refusal) => {
-            let (status, text) = refusal.explain();
-            notice(status, text)
-        }
-    }
+    (status, Html(pages::notice(&text)))
 }
 
 #[derive(Deserialize)]

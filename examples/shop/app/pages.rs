@@ -7,7 +7,7 @@ use super::store::Product;
 pub fn product(Product { stock, renders }: Product) -> String {
     page(&format!(
         r#"<p>A copper kettle. {stock} left.</p>
-<p><a href="/order">Order one</a></p>
+<p><a href="/order">Order one</a>, or see <a href="/teas">our teas</a></p>
 <p><small>This is rendering {renders} of the page. It is cached until the next sale.</small></p>"#
     ))
 }
@@ -21,6 +21,11 @@ pub fn form(key: Uuid) -> String {
 </form>
 <p><small>Click twice, or reload the answer: you get one order.</small></p>"#
     ))
+}
+
+pub fn list(items: impl Iterator<Item = String>) -> String {
+    let items: Vec<_> = items.map(|item| format!("<li>{item}</li>")).collect();
+    page(&format!(r#"<ul>{}</ul><p><a href="/">Back to the shop</a></p>"#, items.concat()))
 }
 
 pub fn notice(text: &str) -> String {

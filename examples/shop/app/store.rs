@@ -1,12 +1,12 @@
 //! The stock and the orders, kept on the same Redis as their lock.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use deadpool_redis::{Config, Pool, Runtime};
 use redis::AsyncCommands;
 use redlatch::Client;
 use redlatch::recipes::{BoxError, Cache, Writes};
-use serde::{Deserialize, Serialize};
 
 const LOCK: &str = "{kettle}";
 const STOCK: &str = "shop:{kettle}:stock";
@@ -25,7 +25,6 @@ pub struct Product {
     pub renders: u64,
 }
 
-#[derive(Serialize, Deserialize)]
 pub struct Order {
     pub number: u64,
     pub units: u32,
@@ -56,8 +55,12 @@ impl Store {
         self.client
             .cache("page:kettle")
             .keep_for(Duration::from_secs(60))
-            .stale_for(Duration::from_secs(60))
-            .max_wait(Duration::from_secs(5))
+            .local_for(Duration::from_secs(5))
+            .refresh_ahead(0.8)
+            .fail_open()
+            .stale_if_error(Duration::from_secs(3600))
+            .load_timeout(Duration::from_secs(5))
+            .fail_for(Duration::from_secs(1))
     }
 
     /// Stands for the slow query that a cache is there to spare.
@@ -65,6 +68,12 @@ impl Store {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let mut redis = self.redis.get().await?;
         Ok(Product { stock: redis.get(STOCK).await?, renders: redis.incr(RENDERS, 1).await? })
+    }
+
+    /// Stands for one query that fetches all the rows that the cache lacks.
+    pub async fn describe_teas(&self, keys: Vec<String>) -> Result<HashMap<String, String>, Refusal> {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        Ok(keys.into_iter().map(|key| (key.clone(), key.replace("tea:", "Loose-leaf "))).collect())
     }
 
     pub async fn place_order(&self, key: &str, units: u32) -> Result<Order, Refusal> {

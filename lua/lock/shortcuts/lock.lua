@@ -3,7 +3,7 @@
 -- It issues the fence that reserve_fences would. Reading and writing numbers is
 -- slow, so fences stay strings of 16 digits unless there is a sum to do.
 
-local function shortcut_lock(count, k, a, replies, done)
+local function shortcut_lock(count, k, a, replies, done, has_terms)
   local no_queues = redis.pcall('EXISTS', unpack(KEYS, k + count + 1, k + 2 * count)) == 0
   local time = (no_queues or count > 1) and redis.pcall('TIME')
   local now = time and time[1] and time[1] .. (#time[2] == 6 and time[2] or string.sub('00000' .. time[2], -6))
@@ -11,7 +11,7 @@ local function shortcut_lock(count, k, a, replies, done)
     if no_queues or redis.pcall('EXISTS', KEYS[k + count + i]) == 0 then
       local fence, counter, terms = now, KEYS[k + 2 * count + i], ARGV[a + 2 * count + i]
       -- The terms start with "1 ", then the proposed fence: 0, or 16 digits.
-      if string.byte(terms, 3) ~= 48 then
+      if has_terms and string.byte(terms, 3) ~= 48 then
         local proposed = string.match(terms, '^1 (%d+)')
         local lead = proposed - now
         fence = lead > 0 and lead <= PROPOSAL_LEAD_US and proposed or now

@@ -5,14 +5,6 @@
 
 local DELIVERY, STEP_COUNT = ARGV[1], tonumber(ARGV[3])
 
-local function key_of(step, column)
-  return KEYS[(column - 1) * STEP_COUNT + step]
-end
-
-local function arg_of(step, column)
-  return ARGV[3 + (column - 1) * STEP_COUNT + step]
-end
-
 -- The line for a step that has failed, which does not stop the others.
 local function error_line(failure)
   return 'error ' .. string.gsub(type(failure) == 'table' and failure.err or tostring(failure), '\n', ' ')

@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint, value_parser};
 use redlatch::Owner;
 
 use crate::connection::Connection;
+use crate::submission::Submission;
 
 use crate::{duration, exit, output};
 
@@ -80,6 +81,25 @@ pub enum Command {
         /// Free the lock that Redisson keeps under this name, whether Java or redlatch holds it
         #[arg(long)]
         redisson: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Show what became of an idempotent submission
+    #[command(after_help = "Example:\n  redlatch lookup first --http 'POST /orders' --identity ada")]
+    Lookup {
+        #[command(flatten)]
+        submission: Submission,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Remove the record of an idempotent submission, so that its key runs again
+    #[command(after_help = "Example:\n  redlatch forget order-17")]
+    Forget {
+        #[command(flatten)]
+        submission: Submission,
         #[command(flatten)]
         connection: Connection,
     },

@@ -13,6 +13,7 @@ mod exit;
 mod json;
 mod output;
 mod run;
+mod submission;
 mod table;
 
 use std::process::ExitCode;
@@ -61,6 +62,12 @@ fn perform(command: Command) -> Outcome {
             })?;
             let result = if was_held { "is released" } else { "was free" };
             print(format!("{} {result}\n", escaped(&name)))?;
+        }
+        Command::Lookup { submission, json, connection } => {
+            block_on(async { submission.lookup(&connection.connect().await?, json).await })?;
+        }
+        Command::Forget { submission, connection } => {
+            block_on(async { submission.forget(&connection.connect().await?).await })?;
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -158,8 +158,8 @@ impl LocalQueue {
     }
 
     /// `is_first` says that it is the first answer to a caller that waits, so it shows how long the queue is.
-    pub(super) fn note_busy(self: &Arc<Self>, busy: Busy, is_first: bool, had_place: bool) {
-        self.note_answer(|state| state.note_busy(is_first.then_some(busy.ahead), had_place));
+    pub(super) fn note_busy(self: &Arc<Self>, outage: &Outage, busy: Busy, is_first: bool, had_place: bool) {
+        self.note_answer(|state| state.note_busy(outage, is_first.then_some(busy.ahead), had_place));
     }
 
     /// `owner` holds the lock, so those of its calls that wait for it can re-enter.

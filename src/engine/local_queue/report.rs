@@ -79,23 +79,24 @@ impl Reporter {
         if groups.is_empty() {
             groups.push(&[]);
         }
-        let replies = groups.iter().map(|ranks| self.send(waiting, ranks));
+        let replies = groups.iter().map(|sort_keys| self.send(waiting, sort_keys));
         let replies = timeout(self.work.engine().settings.request_timeout, join_all(replies)).await;
         let mut replies = replies.into_iter().flatten().map(Result::ok);
         let Some(queue) = self.queue.upgrade() else {
             return;
         };
-        for ranks in groups {
+        for sort_keys in groups {
             let Reported { first_place, owner } = replies.next().flatten().unwrap_or_default();
-            queue.update(|state| state.followers_mut().set_places(ranks, first_place));
+            queue.update(|state| state.followers_mut().set_places(sort_keys, first_place));
             owner.into_iter().for_each(|owner| queue.wake_owner(owner));
         }
     }
 
-    /// `ranks` have one priority.
-    fn send(&self, waiting: usize, ranks: &[SortKey]) -> Pending<Reported> {
+    /// `sort_keys` have one priority.
+    fn send(&self, waiting: usize, sort_keys: &[SortKey]) -> Pending<Reported> {
         let engine = self.work.engine();
-        let reserve = ranks.first().map(|sort_key| Places { priority: sort_key.priority.0, count: ranks.len() });
+        let reserve =
+            sort_keys.first().map(|sort_key| Places { priority: sort_key.priority.0, count: sort_keys.len() });
         engine.store.report(&self.spec.key, Report { client: engine.id, waiting, lease: self.lease(), reserve })
     }
 }

@@ -16,7 +16,7 @@ use crate::engine::Spec;
 use crate::engine::deadline::Outage;
 use crate::store::{LockKind, OwnerHash};
 
-/// Up to so many waiters all ask the store.
+/// Up to so many waiters all ask the store, unless its queue is long.
 const FEW: usize = 8;
 /// Up to so many do too, while the store's queue is shorter than this and hand-overs would not serve them sooner.
 /// Any more are a crowd.
@@ -30,6 +30,8 @@ const WINDOW: u8 = 8;
 /// not multiply its work.
 const NARROW_WINDOW: u8 = 2;
 const LONG_QUEUE: u32 = 128;
+/// So many ask before the store has said anything of this lock. Hundreds of clients may be starting on it at once.
+const FIRST_ASKS: usize = 2;
 /// The window grows to this while the lock is granted without a wait, as it is to readers.
 const WIDE_WINDOW: u8 = 128;
 /// Heads are searched one by one, so only so many holders stay heads.
@@ -50,6 +52,7 @@ struct Asking {
     /// `None` for a call that does not wait.
     waiting_since: Option<Instant>,
     outage: Arc<Outage>,
+    is_answered: bool,
 }
 
 /// A follower that has become a head, and has yet to be told.
@@ -66,6 +69,8 @@ pub(super) struct State {
     last_grant: Option<Instant>,
     /// The store's queue was shorter than [`MANY`] when that was last known.
     is_short: bool,
+    /// It was at least [`LONG_QUEUE`] then.
+    is_long: bool,
     window: u8,
     /// The store has refused a head, and has granted none at once since.
     is_busy: bool,
@@ -82,6 +87,7 @@ impl Default for State {
             arrivals: 0,
             last_grant: None,
             is_short: false,
+            is_long: false,
             window: WINDOW,
             is_busy: false,
             is_congested: false,
@@ -191,9 +197,20 @@ impl State {
         let priority = caller.spec.options.priority;
         let rivals = || self.asking().filter(|(head, _)| head.spec.options.priority >= priority).count();
         !self.has_twin(caller)
-            && (callers <= FEW
+            && self.may_ask_one_more()
+            && (callers <= FEW && !self.is_long
                 || callers <= MANY && is_short && (!caller.passes || is_at_a_standstill())
                 || !self.is_claimed(caller) && rivals() + usize::from(self.has_counted_holder()) < self.window.into())
+    }
+
+    /// Waiters join a busy lock's queue a few at a time, since each answer may show that it has become long.
+    fn may_ask_one_more(&self) -> bool {
+        let most = match (self.is_busy, self.last_grant) {
+            (true, _) => FEW,
+            (false, None) => FIRST_ASKS,
+            (false, Some(_)) => return true,
+        };
+        self.asking().filter(|(_, asking)| !asking.is_answered).count() < most
     }
 
     /// In the narrow window an exclusive holder still takes up room. The request of the next head then goes to the store
@@ -213,7 +230,11 @@ impl State {
 
     fn add_head(&mut self, number: i64, Caller { spec, passes, deadline }: &Caller) -> Arc<Outage> {
         let outage = Arc::<Outage>::default();
-        let asking = Asking { waiting_since: (!deadline.only_try).then_some(deadline.started), outage: outage.clone() };
+        let asking = Asking {
+            waiting_since: (!deadline.only_try).then_some(deadline.started),
+            outage: outage.clone(),
+            is_answered: false,
+        };
         self.heads.push(Head { number, spec: spec.clone(), passes: *passes, asking: Some(Box::new(asking)) });
         outage
     }
@@ -275,9 +296,11 @@ impl State {
 
 /// What the heads learn, and hand-overs.
 impl State {
-    /// `ahead` is given for a head that has just joined the store's queue.
-    pub(super) fn note_busy(&mut self, ahead: Option<u32>, had_place: bool) {
+    /// `outage` tells which head was refused. `ahead` is given for one that has just joined the store's queue.
+    pub(super) fn note_busy(&mut self, outage: &Outage, ahead: Option<u32>, had_place: bool) {
         self.is_busy = true;
+        let mut heads = self.heads.iter_mut().filter_map(|head| head.asking.as_mut());
+        heads.find(|asking| std::ptr::eq(&*asking.outage, outage)).into_iter().for_each(|head| head.is_answered = true);
         if let Some(ahead) = ahead {
             self.note_length(ahead, had_place);
             self.window = if ahead < LONG_QUEUE && !self.is_congested { WINDOW } else { NARROW_WINDOW };
@@ -287,6 +310,7 @@ impl State {
     /// A head that had a reserved place did not join at the end, so few ahead of it do not make a short queue.
     fn note_length(&mut self, ahead: u32, had_place: bool) {
         self.is_short = (ahead as usize) < MANY && (self.is_short || !had_place);
+        self.is_long = ahead >= LONG_QUEUE;
     }
 
     /// `number` is the caller's, if it is a head. Gives the number under which it is a head as a holder, if it is.

@@ -1,10 +1,10 @@
 //! Finds the local queue of a name. A queue lasts for as long as any task refers to it.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock, Weak};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::LocalQueue;

@@ -98,7 +98,8 @@ impl<Item, Output, E> Batcher<Item, Output, E> {
 impl<Item: Send + 'static, Output: Send + 'static, E: Send + Sync + 'static> Batcher<Item, Output, E> {
     /// Adds an item to the next batch of `name`, and waits for its result. No item is given to the work twice.
     ///
-    /// If this is cancelled before its batch starts, the item is withdrawn. A batch that has started runs to its end.
+    /// If this is cancelled before its batch starts, the item is withdrawn. A batch that has started goes on,
+    /// and is dropped only if its lease ends.
     /// [`Client::shutdown`] waits for every item that was submitted before it. The work must not submit to its own name,
     /// since that would wait for ever.
     ///

@@ -12,7 +12,9 @@ use crate::base::error::{Error, ErrorKind, Result};
 
 pub(super) type Entry<Item, Answer> = (Item, oneshot::Sender<Answer>);
 
-pub(super) struct Queues<Item, Answer>(Mutex<HashMap<Arc<str>, Arc<Queue<Item, Answer>>>>);
+type ByName<Item, Answer> = HashMap<Arc<str>, Arc<Queue<Item, Answer>>>;
+
+pub(super) struct Queues<Item, Answer>(Mutex<ByName<Item, Answer>>);
 
 struct Queue<Item, Answer> {
     name: Arc<str>,

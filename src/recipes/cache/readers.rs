@@ -11,26 +11,31 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{self, watch};
 use tokio::time::Instant;
 
+use super::fill::Fill;
+use super::options::{Entry, Tolerance};
 use crate::base::error::Result;
 use crate::engine::Watcher;
-use crate::handles::client::Client;
 use crate::handles::guard::Guard;
-use crate::store::{Key, Token};
+use crate::store::Token;
 
-/// `None` is "not found".
-pub(super) type Answer = Result<Option<Bytes>>;
-
-/// The lock's key and TTL, and whether "not found" is an answer.
-type Name = (Key, Duration, bool);
+/// Readers are in one group if they would all take the same answers.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Name {
+    record: Arc<str>,
+    ttl: Duration,
+    optional: bool,
+    /// With `fail_open`, a value that is not of this type is a miss.
+    type_name: Option<&'static str>,
+    tolerance: Tolerance,
+}
 
 /// The groups of one client, each with the number of its readers.
 #[derive(Default)]
-struct ReaderGroups(Mutex<HashMap<Name, (Arc<ReaderGroup>, usize)>>);
+pub(super) struct ReaderGroups(Mutex<HashMap<Name, (Arc<ReaderGroup>, usize)>>);
 
 #[derive(Default)]
 struct ReaderGroup {
@@ -42,12 +47,12 @@ struct ReaderGroup {
 #[derive(Default)]
 struct State {
     /// With the latest moment at which it is known to have been true.
-    answer: Option<(Instant, Answer)>,
+    answer: Option<(Instant, Result<Entry>)>,
     /// The readers that are not loading, numbered in order of arrival.
     waiting: BTreeSet<u64>,
     next_number: u64,
-    /// The lock, on its way to the newest of them.
-    offer: Option<Guard>,
+    /// The lock, on its way to the newest of them, and the value that the load is to replace.
+    offer: Option<(Guard, Option<Entry>)>,
     /// The token under which one of these readers has the lock.
     loading: Option<Token>,
     /// Since the last answer, the lead has found that there is no value and that it must wait for one.
@@ -67,8 +72,10 @@ pub(super) struct Reader {
 
 /// What the other readers can give one.
 pub(super) enum Given {
-    Answer(Answer),
-    Lock(Guard),
+    Answer(Result<Entry>),
+    /// These two come with the last value, if there is one.
+    Lock(Guard, Option<Entry>),
+    TimeUp(Option<Entry>),
     /// There is no value, so this reader is now a waiter and must be counted as one.
     Miss,
 }
@@ -77,8 +84,15 @@ pub(super) enum Given {
 pub(super) type Lead<'a> = sync::MutexGuard<'a, ()>;
 
 impl Reader {
-    pub(super) fn join(client: &Client, key: &Key, ttl: Duration, optional: bool) -> Self {
-        let (all, name) = (client.recipe_state::<ReaderGroups>(), (key.clone(), ttl, optional));
+    pub(super) fn join(fill: &Fill) -> Self {
+        let name = Name {
+            record: fill.name().clone(),
+            ttl: fill.spec.ttl,
+            optional: fill.wanted.optional,
+            type_name: fill.options.fail_open.then_some(fill.wanted.type_name),
+            tolerance: fill.options.tolerance(),
+        };
+        let all = &fill.state.readers;
         let mut groups = all.0.lock();
         let (group, readers) = groups.entry(name.clone()).or_default();
         *readers += 1;
@@ -109,14 +123,14 @@ impl Reader {
         self.until(|state| match &state.answer {
             Some((as_of, answer)) if *as_of > self.since => Some(Given::Answer(answer.clone())),
             _ => match state.offer.take_if(|_| state.waiting.last() == Some(&self.number)) {
-                Some(guard) => Some(Given::Lock(guard)),
+                Some((guard, last)) => Some(Given::Lock(guard, last)),
                 None => (state.is_missing && self.watcher.get().is_none()).then_some(Given::Miss),
             },
         })
         .await
     }
 
-    pub(super) fn share(&self, as_of: Instant, answer: Answer) {
+    pub(super) fn share(&self, as_of: Instant, answer: Result<Entry>) {
         let mut state = self.group.state.lock();
         (state.answer, state.is_missing) = (Some((as_of, answer)), false);
         self.group.changes.send_replace(());
@@ -130,6 +144,10 @@ impl Reader {
         Ok(())
     }
 
+    pub(super) fn has_waited(&self) -> bool {
+        self.watcher.get().is_some()
+    }
+
     pub(super) fn share_miss(&self) {
         if !std::mem::replace(&mut self.group.state.lock().is_missing, true) {
             self.group.changes.send_replace(());
@@ -137,10 +155,10 @@ impl Reader {
     }
 
     /// Leaves the lock for the newest reader, which is the furthest from any timeout of its caller.
-    pub(super) fn offer(&self, guard: Guard) {
+    pub(super) fn offer(&self, guard: Guard, last: Option<Entry>) {
         let mut state = self.group.state.lock();
         state.loading = Some(guard.raw.first.id().token);
-        state.offer = Some(guard);
+        state.offer = Some((guard, last));
         self.group.changes.send_replace(());
     }
 
@@ -200,9 +218,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_group_ends_with_its_last_reader() {
-        let (client, key) = (Client::in_memory(), Key::new("", "page"));
-        let (first, second) = [0, 1].map(|_| Reader::join(&client, &key, Duration::ZERO, false)).into();
-        let groups = || client.recipe_state::<ReaderGroups>().0.lock().len();
+        let cache = crate::Client::in_memory().cache("page");
+        let fill = Fill::new(&cache.client, cache.terms::<()>(false), &"cache:page".into()).unwrap();
+        let (first, second) = [0, 1].map(|_| Reader::join(&fill)).into();
+        let groups = || fill.state.readers.0.lock().len();
         drop(first);
         assert_eq!(groups(), 1);
         drop(second);

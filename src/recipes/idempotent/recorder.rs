@@ -1,15 +1,18 @@
 //! Records that a submission's work has run. Without the record, a duplicate would run it again.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{self, BoxFuture, FutureExt, OptionFuture};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::base::backoff::MAX_RETRY_PAUSE;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::telemetry;
+use crate::engine::Engine;
 use crate::handles::guard::Guard;
 use crate::recipes::handle::RecordHandle;
-use crate::store::{Found, SubmissionResult, Tries, Unconfirmed, extra_time_for};
+use crate::store::{Stored, SubmissionResult, Tries, Unconfirmed, extra_time_for};
 
 /// A result is given up once it has failed so many times on a server that takes small writes.
 const MAX_REFUSALS: u32 = 2;
@@ -21,22 +24,48 @@ pub(super) struct Recorder {
     pub(super) result: SubmissionResult,
 }
 
+/// Work that the engine finishes if this is dropped first.
+struct FinishOnDrop {
+    engine: Arc<Engine>,
+    work: Option<BoxFuture<'static, ()>>,
+}
+
+impl Drop for FinishOnDrop {
+    fn drop(&mut self) {
+        self.work.take().into_iter().for_each(|work| self.engine.spawn(work));
+    }
+}
+
 impl Recorder {
-    /// Waits for one request timeout at most. The storing is done on a task of its own, since neither
-    /// that limit nor a cancellation may free the key of work that is done.
+    /// Waits for one request timeout at most. Neither that limit nor a cancellation may free the key of work that is
+    /// done, so after either the storing goes on in the background.
     pub(super) async fn store(mut self) {
         let size = self.result.body.as_ref().map_or(0, |body| body.len());
-        let limit = self.handle.engine.settings.request_timeout + extra_time_for(size);
+        let (engine, limit) =
+            (self.handle.engine.clone(), self.handle.engine.settings.request_timeout + extra_time_for(size));
+        // A renewal that came just behind the release would report the lock as lost.
+        self.result.may_release = self.guard.raw.first.rests_for(limit);
+        let first_try = self.handle.records().map(|records| records.store_result(&self.handle.key, &self.result));
         let storing = async move {
-            if let Err(error) = self.keep_trying().await {
-                telemetry::not_recorded(self.handle.key.lock.name(), &error);
+            match async { first_try?.await }.await {
+                Ok(Stored::AndReleased) => self.guard.raw.first.mark_released(),
+                stored => {
+                    let outcome = Box::pin(self.keep_trying(stored)).await;
+                    outcome.unwrap_or_else(|error| telemetry::not_recorded(self.handle.key.lock.name(), &error));
+                }
             }
         };
-        let _ = timeout(limit, tokio::spawn(storing)).await;
+        let mut storing = FinishOnDrop { engine, work: Some(storing.boxed()) };
+        if timeout(limit, OptionFuture::from(storing.work.as_mut())).await.is_ok() {
+            storing.work = None;
+        }
     }
 
-    async fn keep_trying(&mut self) -> Result<()> {
+    /// `stored` is the outcome of the first try.
+    async fn keep_trying(&mut self, stored: Result<Stored>) -> Result<()> {
         let Self { handle, guard, result } = self;
+        result.may_release = false;
+        let mut first = Some(future::ready(stored).boxed());
         let (engine, records, key, worker) = (&handle.engine, handle.records()?, &handle.key, result.worker);
         let (began, mut refusals) = (Instant::now(), 0);
         let has_time = || {
@@ -45,14 +74,14 @@ impl Recorder {
         };
         loop {
             let kept = result.body.is_some();
-            let error = match records.store_result(key, result).await {
-                Ok(Found::Held) => {
+            let error = match first.take().unwrap_or_else(|| records.store_result(key, result)).await {
+                Ok(Stored::Yes | Stored::AndReleased) => {
                     match handle.confirm(Unconfirmed::Submission { fingerprint: &result.fingerprint, kept }).await {
                         Ok(()) => return Ok(()),
                         Err(error) => error,
                     }
                 }
-                Ok(Found::Gone) => return Err(Error::new(ErrorKind::Lost, "another worker has taken over")),
+                Ok(Stored::Refused) => return Err(Error::new(ErrorKind::Lost, "another worker has taken over")),
                 // The error does not tell a refused result from an outage, since a server may just hang up on it.
                 Err(error) if kept && records.probe(key, worker).await.is_ok() => {
                     refusals += 1;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use http::HeaderMap;
-use sha2::{Digest, Sha256};
+use http::{HeaderMap, Method};
 
 use super::problem::Problem;
+use crate::recipes::idempotent::http_key::http_key;
 
 const HEADER: &str = "idempotency-key";
 const MAX_BYTES: usize = 255;
@@ -16,9 +16,13 @@ const MAX_BYTES: usize = 255;
 /// Put it in a unique column of the row that the handler makes, and not even a
 /// crash before the response is recorded can make that row twice.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ScopedKey(pub(super) String);
+pub struct ScopedKey(String);
 
 impl ScopedKey {
+    pub(super) fn new(scope: &str, method: &Method, path: &str, caller: &[u8], key: &[u8]) -> Self {
+        Self(http_key(scope, method.as_str(), path, caller, key))
+    }
+
     /// The key as text.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -37,16 +41,6 @@ impl fmt::Display for ScopedKey {
     }
 }
 
-/// Each part goes behind its length, so that no two lists have the same bytes.
-pub(super) fn digest_of(parts: &[&[u8]]) -> String {
-    let mut digest = Sha256::new();
-    for part in parts {
-        digest.update((part.len() as u64).to_be_bytes());
-        digest.update(part);
-    }
-    format!("{:x}", digest.finalize())
-}
-
 /// The draft asks for a quoted string. Many clients send it bare, which means the same.
 pub(crate) fn read(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
     let mut values = headers.get_all(HEADER).iter();
@@ -57,10 +51,21 @@ pub(crate) fn read(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
         [b'"', quoted @ ..] => unquote(quoted),
         bare => Some(bare.to_vec()),
     };
-    key.filter(|key| (1..=MAX_BYTES).contains(&key.len()) && values.next().is_none())
-        .filter(|key| key.iter().all(|byte| (b' '..=b'~').contains(byte)))
-        .map(Some)
-        .ok_or(Problem::MalformedKey)
+    key.filter(|key| is_well_formed(key) && values.next().is_none()).map(Some).ok_or(Problem::MalformedKey)
+}
+
+/// Takes the key from the values of a form's field. A field that is left empty is no key.
+pub(super) fn from_field(values: &[Vec<u8>]) -> Result<Option<Vec<u8>>, Problem> {
+    match values {
+        [] => Ok(None),
+        [value] if value.trim_ascii().is_empty() => Ok(None),
+        [value] if is_well_formed(value.trim_ascii()) => Ok(Some(value.trim_ascii().into())),
+        _ => Err(Problem::MalformedKey),
+    }
+}
+
+fn is_well_formed(key: &[u8]) -> bool {
+    (1..=MAX_BYTES).contains(&key.len()) && key.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
 /// Reads a structured-field string, from after its opening quote. Parameters are ignored.

@@ -6,7 +6,7 @@
 //! | a repeat | the same status, headers and body, with `Idempotent-Replayed: true` |
 //! | a repeat while the first is running | 409, after the [wait](IdempotencyLayer::max_wait) |
 //! | a repeat when [too many](IdempotencyLayer::max_waiters) are waiting | 503 |
-//! | the same key with another query, content type or body | 422 |
+//! | the same key with another query, content type or body, or another [fingerprint](IdempotencyLayer::fingerprint) | 422 |
 //! | a key that is malformed, over 255 bytes, or missing where [required](IdempotencyLayer::required); an unidentified caller | 400 |
 //! | a body over the [limit](IdempotencyLayer::max_request_bytes) | 413 |
 //! | a repeat whose response was [too large to keep](IdempotencyLayer::max_response_bytes) | 410 |
@@ -14,7 +14,8 @@
 //! | a bad setting, or a client of Redlock | 500, and the handler does not run |
 //!
 //! The handler runs on a task of its own, so it finishes and is recorded even if
-//! its caller hangs up. It is dropped, with a 503, only if its lease ends. It finds
+//! its caller hangs up. It is dropped, with a 503, only if its lease ends or its
+//! [time is up](IdempotencyLayer::work_timeout). It finds
 //! a [`ScopedKey`] and its [`Lease`](crate::Lease) in the request's extensions.
 //! If it panics, or the service fails with an error, the key is freed.
 //!
@@ -24,7 +25,7 @@
 //!
 //! ```
 //! use axum::{Router, routing::post};
-//! use redlatch::recipes::tower::IdempotencyLayer;
+//! use redlatch::recipes::tower::{IdempotencyLayer, fingerprint, is_final};
 //!
 //! /// Put there by your authentication layer, which must run first.
 //! #[derive(Clone)]
@@ -34,10 +35,13 @@
 //! let once = IdempotencyLayer::new(client, |request| {
 //!     Some(request.extensions.get::<Account>()?.0.clone())
 //! });
-//! let app: Router = Router::new().route("/orders", post(|| async { "placed" }).layer(once.required(true)));
+//! let once = once.required(true).keep_if(is_final).fingerprint(fingerprint::content);
+//! let app: Router = Router::new().route("/orders", post(|| async { "placed" }).layer(once));
 //! ```
 
 mod body;
+pub mod fingerprint;
+mod form;
 pub(crate) mod key;
 mod problem;
 mod service;
@@ -47,6 +51,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, StatusCode};
 use tower_layer::Layer;
@@ -60,6 +65,13 @@ use crate::handles::client::Client;
 const DEFAULT_BODY_BYTES: usize = 2 << 20;
 
 type Identify = dyn Fn(&Parts) -> Option<Vec<u8>> + Send + Sync;
+type Fingerprint = dyn Fn(&Parts, &Bytes) -> Vec<u8> + Send + Sync;
+
+/// For [`keep_if`](IdempotencyLayer::keep_if): keeps every response but those that mean "try later", which are 408, 425,
+/// 429 and 503. Give those only before the request has had any effect.
+pub fn is_final(status: StatusCode) -> bool {
+    !matches!(status.as_u16(), 408 | 425 | 429 | 503)
+}
 
 /// Runs a handler once for each `Idempotency-Key`: see the [module](self).
 #[derive(Clone)]
@@ -70,6 +82,10 @@ pub struct IdempotencyLayer {
     scope: Arc<str>,
     methods: Arc<[Method]>,
     required: bool,
+    key_field: Option<Arc<str>>,
+    fingerprint: Option<Arc<Fingerprint>>,
+    docs_url: Arc<str>,
+    work_timeout: Duration,
     keep_for: Duration,
     keep_if: Arc<dyn Fn(StatusCode) -> bool + Send + Sync>,
     ttl: Option<Duration>,
@@ -94,6 +110,10 @@ impl IdempotencyLayer {
             scope: "".into(),
             methods: [Method::POST, Method::PATCH].into(),
             required: false,
+            key_field: None,
+            fingerprint: None,
+            docs_url: problem::DEFAULT_DOCS.into(),
+            work_timeout: Duration::MAX,
             keep_for: DAY,
             keep_if: Arc::new(|_| true),
             ttl: None,
@@ -124,6 +144,63 @@ impl IdempotencyLayer {
         self
     }
 
+    /// A request with no header takes its key from this field of its form, whether that is URL-encoded or multipart. Put
+    /// a new random key in a hidden field each time that the form is shown, and set [`max_wait`](Self::max_wait), since
+    /// after a double click a browser shows only the second answer.
+    ///
+    /// Every form is then read before its handler runs, within [`max_request_bytes`](Self::max_request_bytes).
+    pub fn key_field(mut self, name: impl AsRef<str>) -> Self {
+        self.key_field = Some(name.as_ref().into());
+        self
+    }
+
+    /// What makes two requests with one key the same. The closure is given the head and the body, and only the SHA-256 of
+    /// what it returns is stored. The module [`fingerprint`] has ready ones, and the default is [`fingerprint::exact`].
+    ///
+    /// A response that was recorded under the default is still replayed for an exact repeat. But a layer with the default
+    /// answers 422 to one that was recorded under another fingerprint.
+    pub fn fingerprint<Payload: AsRef<[u8]>>(
+        mut self,
+        fingerprint: impl Fn(&Parts, &Bytes) -> Payload + Send + Sync + 'static,
+    ) -> Self {
+        self.fingerprint = Some(Arc::new(move |head, body| fingerprint(head, body).as_ref().into()));
+        self
+    }
+
+    /// A handler that takes longer, with its response's body, is dropped and frees its key. The caller gets 503. The
+    /// limit is at least 1 ms, and by default there is none.
+    pub fn work_timeout(mut self, limit: Duration) -> Self {
+        self.work_timeout = limit;
+        self
+    }
+
+    /// The page that the layer's own answers link to, as their `type` and in a `Link` header. It should be your API's
+    /// account of its keys. The default is this module's documentation.
+    pub fn docs_url(mut self, url: impl AsRef<str>) -> Self {
+        self.docs_url = url.as_ref().trim().into();
+        self
+    }
+
+    /// The key under which a request is recorded, for [`Client::http_submission`].
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// # let layer = redlatch::recipes::tower::IdempotencyLayer::new(client.clone(), |_| Some("ada"));
+    /// let key = layer.scoped_key(&http::Method::POST, "/orders", "ada", "first");
+    /// client.http_submission(key).forget().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn scoped_key(
+        &self,
+        method: &Method,
+        path: &str,
+        identity: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> ScopedKey {
+        ScopedKey::new(&self.scope, method, path, identity.as_ref(), key.as_ref())
+    }
+
     /// How long a response is replayed: 1 ms to 3,650 days. The default is a day.
     pub fn keep_for(mut self, span: Duration) -> Self {
         self.keep_for = span;
@@ -131,7 +208,8 @@ impl IdempotencyLayer {
     }
 
     /// Which responses are kept. Any other frees the key, so that a retry runs the
-    /// handler again. By default all are, since a failure may follow an effect.
+    /// handler again. By default all are, since a failure may follow an effect. Most services want
+    /// [`is_final`].
     pub fn keep_if(mut self, keep: impl Fn(StatusCode) -> bool + Send + Sync + 'static) -> Self {
         self.keep_if = Arc::new(keep);
         self

@@ -1,12 +1,21 @@
 //! The layer's own answers, as `application/problem+json`.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_TYPE, LINK, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
+
+/// The table of answers in this crate's documentation.
+pub(super) const DEFAULT_DOCS: &str = "https://docs.rs/redlatch/latest/redlatch/recipes/tower/index.html";
+
+/// Whether it can stand as it is in JSON and in a `Link` header.
+pub(super) fn is_plain_url(url: &str) -> bool {
+    !url.is_empty() && url.bytes().all(|byte| byte.is_ascii_graphic() && !br#""<>\"#.contains(&byte))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Problem {
     MissingKey,
+    MissingField,
     MalformedKey,
     NoIdentity,
     UnreadableBody,
@@ -26,6 +35,9 @@ impl Problem {
         use StatusCode as S;
         match self {
             Self::MissingKey => (S::BAD_REQUEST, "This operation needs an Idempotency-Key header"),
+            Self::MissingField => {
+                (S::BAD_REQUEST, "This operation needs a key, in its form or in an Idempotency-Key header")
+            }
             Self::MalformedKey => {
                 (S::BAD_REQUEST, "Idempotency-Key must be one string of 1 to 255 printable ASCII characters")
             }
@@ -50,13 +62,17 @@ impl Problem {
         }
     }
 
-    pub(super) fn response(self) -> Response<Bytes> {
+    /// `docs` is a URL, with nothing in it that needs escaping.
+    pub(super) fn response(self, docs: &str) -> Response<Bytes> {
         let (status, title) = self.describe();
-        let body = format!(r#"{{"status":{},"title":"{title}"}}"#, status.as_u16());
+        let body = format!(r#"{{"status":{},"title":"{title}","type":"{docs}"}}"#, status.as_u16());
         let mut response = Response::new(body.into());
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.extend(
+            HeaderValue::try_from(format!(r#"<{docs}>; rel="describedby"; type="text/html""#)).map(|link| (LINK, link)),
+        );
         if matches!(self, Self::InProgress | Self::Unavailable | Self::Overloaded | Self::Interrupted) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }

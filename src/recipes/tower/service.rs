@@ -8,18 +8,17 @@ use std::task::{Context, Poll};
 use axum::extract::OriginalUri;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
-use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
 use http_body::Body;
 use tower_service::Service;
 use tracing::Instrument;
 
-use super::IdempotencyLayer;
 use super::body::{ResponseBody, Unread};
-use super::key::{self, ScopedKey, digest_of};
-use super::problem::Problem;
+use super::key::{self, ScopedKey};
+use super::problem::{DEFAULT_DOCS, Problem, is_plain_url};
 use super::stored::Stored;
+use super::{IdempotencyLayer, fingerprint, form};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::telemetry;
 use crate::handles::lease::Lease;
@@ -60,15 +59,13 @@ where
         let layer = self.layer.clone();
         let reply = async move {
             let (mut head, body) = request.into_parts();
-            let key = match layer.scoped_key(&head) {
-                Ok(Some(key)) => key,
-                Ok(None) => return handle(Request::from_parts(head, body)).await,
-                Err(problem) => return Ok(problem.into()),
-            };
-            let body = match ResponseBody::new(body).buffer(layer.max_request_bytes).await {
-                Ok(body) => body,
-                Err(Unread::TooLarge) => return Ok(Problem::BodyTooLarge.into()),
-                Err(Unread::Failed) => return Ok(Problem::UnreadableBody.into()),
+            if !layer.methods.contains(&head.method) {
+                return handle(Request::from_parts(head, body)).await;
+            }
+            let (key, body) = match layer.read(&head, body).await {
+                Ok(Read::Keyed(key, body)) => (key, body),
+                Ok(Read::Unkeyed(body)) => return handle(Request::from_parts(head, body)).await,
+                Err(problem) => return Ok(layer.reply(problem)),
             };
             let submission = layer.submission(&key, &head, &body);
             let handle = move |lease| {
@@ -77,11 +74,12 @@ where
                 handle(Request::from_parts(head, body.into()))
             };
             // A caller that gives up is the one that will retry, so its handler must not be cancelled.
-            let once = async move { layer.run_once(submission, handle).await };
+            let own_layer = layer.clone();
+            let once = async move { own_layer.run_once(submission, handle).await };
             match tokio::spawn(once.in_current_span()).await.map_err(|ended| ended.try_into_panic()) {
                 Ok(reply) => reply,
                 Err(Ok(panic)) => std::panic::resume_unwind(panic),
-                Err(Err(_)) => Ok(Problem::Interrupted.into()),
+                Err(Err(_)) => Ok(layer.reply(Problem::Interrupted)),
             }
         };
         ResponseFuture(reply.boxed())
@@ -106,41 +104,72 @@ impl<E> fmt::Debug for ResponseFuture<E> {
     }
 }
 
-impl From<Problem> for Reply {
-    fn from(problem: Problem) -> Self {
-        problem.response().map(ResponseBody::full)
-    }
+/// A request's key and body.
+enum Read<In> {
+    Keyed(ScopedKey, Bytes),
+    /// It is to pass straight through.
+    Unkeyed(In),
 }
 
 impl IdempotencyLayer {
-    /// `None` if the request is to pass straight through.
-    fn scoped_key(&self, head: &Parts) -> Result<Option<ScopedKey>, Problem> {
-        if !self.methods.contains(&head.method) {
-            return Ok(None);
+    fn problem(&self, problem: Problem) -> Response<Bytes> {
+        problem.response(if is_plain_url(&self.docs_url) { &self.docs_url } else { DEFAULT_DOCS })
+    }
+
+    fn reply(&self, problem: Problem) -> Reply {
+        self.problem(problem).map(ResponseBody::full)
+    }
+
+    async fn read<In>(&self, head: &Parts, body: In) -> Result<Read<In>, Problem>
+    where
+        In: Body<Data = Bytes, Error: Into<BoxError>> + From<Bytes> + Send + 'static,
+    {
+        if !is_plain_url(&self.docs_url) {
+            let why = "docs_url must be a URL of printable ASCII, with no space, quote, backslash or angle bracket";
+            return Err(problem_of(&Error::invalid(why)));
         }
-        let Some(key) = key::read(&head.headers)? else {
-            return if self.required { Err(Problem::MissingKey) } else { Ok(None) };
+        let buffer = async |body| {
+            ResponseBody::new(body).buffer(self.max_request_bytes).await.map_err(|unread| match unread {
+                Unread::TooLarge => Problem::BodyTooLarge,
+                Unread::Failed => Problem::UnreadableBody,
+            })
         };
+        let body = match (key::read(&head.headers)?, self.key_field.as_ref().filter(|_| form::is_form(head))) {
+            (Some(key), _) => return Ok(Read::Keyed(self.key_of(head, &key)?, buffer(body).await?)),
+            (None, Some(field)) => {
+                let body = buffer(body).await?;
+                match key::from_field(&form::values_of(field, head, &body))? {
+                    Some(key) => return Ok(Read::Keyed(self.key_of(head, &key)?, body)),
+                    None => body.into(),
+                }
+            }
+            (None, None) => body,
+        };
+        match (self.required, &self.key_field) {
+            (false, _) => Ok(Read::Unkeyed(body)),
+            (true, None) => Err(Problem::MissingKey),
+            (true, Some(_)) => Err(Problem::MissingField),
+        }
+    }
+
+    fn key_of(&self, head: &Parts, key: &[u8]) -> Result<ScopedKey, Problem> {
         let caller = (self.identify)(head).ok_or(Problem::NoIdentity)?;
         // A nested router strips its prefix, which may be all that tells one shop or tenant from another.
         let path = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0).path();
-        Ok(Some(ScopedKey(digest_of(&[
-            self.scope.as_bytes(),
-            head.method.as_str().as_bytes(),
-            path.as_bytes(),
-            &caller,
-            &key,
-        ]))))
+        Ok(self.scoped_key(&head.method, path, caller, key))
     }
 
-    fn submission(&self, key: &ScopedKey, head: &Parts, body: &[u8]) -> Idempotent {
-        let query = head.uri.query().unwrap_or_default().as_bytes();
-        let content_type = head.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        Idempotent::new(&self.client, "http", key.as_str())
-            .fingerprint(digest_of(&[query, content_type, body]))
+    fn submission(&self, key: &ScopedKey, head: &Parts, body: &Bytes) -> Idempotent {
+        let (submission, exact) = (self.client.http_submission(key), fingerprint::exact(head, body));
+        let submission = match &self.fingerprint {
+            Some(fingerprint) => submission.fingerprint(fingerprint(head, body)).or_fingerprint(exact),
+            None => submission.fingerprint(exact),
+        };
+        submission
             .keep_for(self.keep_for)
             .max_wait(self.max_wait)
             .max_waiters(self.max_waiters)
+            .work_timeout(self.work_timeout)
             .ttl(self.ttl.unwrap_or(self.client.engine().settings.ttl))
             .max_bytes(self.max_response_bytes.saturating_add(HEAD_BYTES).min(value::LARGEST_MAX_BYTES))
     }
@@ -156,7 +185,7 @@ impl IdempotencyLayer {
             let is_overloaded =
                 reply.extensions().get::<Error>().is_some_and(|error| error.kind() == ErrorKind::Overloaded);
             if is_overloaded {
-                reply = Problem::Overloaded.into();
+                reply = self.reply(Problem::Overloaded);
             }
             let stored = match !is_overloaded && (self.keep_if)(reply.status()) {
                 true => Ok(self.copy_of(&mut reply).await),
@@ -178,13 +207,13 @@ impl IdempotencyLayer {
             (Ok(_), _) => Problem::InProgress,
             (Err(error), _) => problem_of(&error),
         };
-        Ok(problem.into())
+        Ok(self.reply(problem))
     }
 
     async fn copy_of(&self, reply: &mut Reply) -> Stored {
         match reply.body_mut().buffer(self.max_response_bytes).await {
             Ok(body) => Stored::new(reply.status(), reply.headers(), body),
-            Err(_) => Stored(Problem::NotKept.response()),
+            Err(_) => Stored(self.problem(Problem::NotKept)),
         }
     }
 }
@@ -196,7 +225,7 @@ fn problem_of(error: &Error) -> Problem {
     }
     telemetry::request_refused(error);
     match error.kind() {
-        ErrorKind::Lost => Problem::Interrupted,
+        ErrorKind::Lost | ErrorKind::TimedOut => Problem::Interrupted,
         ErrorKind::Conflict => Problem::NotKept,
         ErrorKind::InvalidInput | ErrorKind::Unsupported => Problem::Misconfigured,
         _ => Problem::Unavailable,

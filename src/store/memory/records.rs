@@ -13,8 +13,8 @@ use crate::base::encoding::millis_up;
 use crate::base::error::{Error, Result};
 use crate::base::fence::Fence;
 use crate::store::{
-    CacheTimes, ClientId, Commit, Found, GuardId, Key, OVERTAKEN, Pending, Read, Record, RecordKey, RecordStore,
-    Snapshot, SubmissionResult, Tick, Token, Unconfirmed, Write, Written,
+    ClientId, Commit, Found, GuardId, Key, NewValue, OVERTAKEN, Peeked, Pending, Read, Record, RecordKey, RecordStore,
+    ServerId, Snapshot, Stored, SubmissionResult, Tick, Token, Unconfirmed, Write, Written,
 };
 
 const TICKS_KEPT: usize = 1000;
@@ -28,6 +28,8 @@ pub(super) struct Records(HashMap<Box<str>, Entry>);
 struct Entry {
     deadline: Duration,
     record: Option<Record>,
+    /// For a cached value: until when nobody is to load it.
+    failed_until: Duration,
     /// For a fenced value: the serial number of each client's latest write under the present fence.
     writers: BTreeMap<ClientId, u64>,
     /// For a job: the latest ticks in ms, each with its claim.
@@ -37,6 +39,10 @@ struct Entry {
 }
 
 impl Records {
+    pub(super) fn has(&self, lock: &Key, now: Duration) -> bool {
+        self.0.get(lock.as_str()).is_some_and(|entry| entry.deadline > now)
+    }
+
     /// Drops what has expired, and says how many records are left.
     pub(super) fn expire(&mut self, now: Duration) -> usize {
         self.0.retain(|_, entry| entry.deadline > now);
@@ -62,6 +68,12 @@ fn is_guard(holder: &Holder, guard: GuardId) -> bool {
     holder.hold.token == guard.token && holder.fence == guard.fence
 }
 
+/// Whether the loader holds its lock, and has not been overtaken.
+fn may_store(server: &mut Server, key: &RecordKey, loader: GuardId) -> bool {
+    holder(server, key)
+        .is_some_and(|holder| is_guard(holder, loader) && holder.hold.role.label.as_deref() != Some(OVERTAKEN))
+}
+
 fn store(server: &mut Server, key: &RecordKey, record: Record, keep_for: Duration) -> Found {
     *entry(server, key) = Entry { deadline: server.now() + keep_for, record: Some(record), ..Entry::default() };
     server.announce(key);
@@ -75,25 +87,54 @@ fn no_commits() -> Error {
 impl RecordStore for Connection {
     fn read(&self, key: &RecordKey, _max_bytes: usize) -> Pending<Read> {
         self.run(|server| {
-            let (now_ms, record) = (server.now().as_millis() as u64, entry(server, key).record.clone());
-            Ok(Read::Whole(Snapshot { now_ms, holder: holder(server, key).map(|holder| holder.info()), record }))
+            let (now, holder) = (server.now(), holder(server, key).map(|holder| holder.info()));
+            let Entry { record, failed_until, .. } = entry(server, key);
+            let (now_ms, has_failed) = (now.as_millis() as u64, *failed_until > now);
+            Ok(Read::Whole(Snapshot { now_ms, holder, record: record.clone(), has_failed }))
         })
     }
 
-    fn store_value(
-        &self,
-        key: &RecordKey,
-        loader: GuardId,
-        value: Option<&Bytes>,
-        times: CacheTimes,
-    ) -> Pending<Found> {
+    fn peek(&self, key: &RecordKey) -> BoxFuture<'static, Option<Peeked>> {
+        self.peek_many(std::slice::from_ref(key)).map(|mut found| found.pop()?).boxed()
+    }
+
+    fn peek_many(&self, keys: &[RecordKey]) -> BoxFuture<'static, Vec<Option<Peeked>>> {
+        let peeking = self.run(|server| {
+            let now_ms = server.now().as_millis() as u64;
+            Ok(keys.iter().map(|key| Some(Peeked { now_ms, record: entry(server, key).record.clone()? })).collect())
+        });
+        let count = keys.len();
+        peeking.map(move |found| found.unwrap_or_else(|_| vec![None; count])).boxed()
+    }
+
+    fn server_of(&self, _: &RecordKey) -> ServerId {
+        ServerId::default()
+    }
+
+    fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found> {
         self.run(|server| {
-            let is_overtaken = |holder: &Holder| holder.hold.role.label.as_deref() == Some(OVERTAKEN);
-            if !holder(server, key).is_some_and(|holder| is_guard(holder, loader) && !is_overtaken(holder)) {
+            if !may_store(server, key, loader) {
+                return Ok(Found::Gone);
+            } else if value.recalls_copies {
+                server.recall_copies(key);
+            }
+            let fresh_until_ms = server.now().as_millis() as u64 + millis_up(value.fresh_for);
+            Ok(store(server, key, Record::Cached { value: value.body.clone(), fresh_until_ms }, value.keep_for))
+        })
+    }
+
+    fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found> {
+        self.run(|server| {
+            if !may_store(server, key, loader) {
                 return Ok(Found::Gone);
             }
-            let fresh_until_ms = server.now().as_millis() as u64 + millis_up(times.fresh_for);
-            Ok(store(server, key, Record::Cached { value: value.cloned(), fresh_until_ms }, times.keep_for))
+            let (until, entry) = (server.now() + span, entry(server, key));
+            entry.failed_until = until;
+            if entry.record.is_none() {
+                entry.deadline = until;
+            }
+            server.announce(key);
+            Ok(Found::Held)
         })
     }
 
@@ -101,22 +142,34 @@ impl RecordStore for Connection {
         self.run(|server| {
             server.records.0.remove(key.lock.as_str());
             holder(server, key).into_iter().for_each(|loader| loader.hold.role.label = Some(OVERTAKEN.into()));
+            server.recall_copies(key);
             Ok(Found::Held)
         })
     }
 
-    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Found> {
+    fn forget(&self, key: &RecordKey, guard: GuardId) -> Pending<Found> {
+        self.run(|server| {
+            if !holder(server, key).is_some_and(|holder| is_guard(holder, guard)) {
+                return Ok(Found::Gone);
+            }
+            server.records.0.remove(key.lock.as_str());
+            Ok(Found::Held)
+        })
+    }
+
+    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Stored> {
         self.run(|server| {
             if let Some(Record::Submitted { fingerprint, result: body }) = &entry(server, key).record {
                 let is_same = **fingerprint == *result.fingerprint && body.is_some() == result.body.is_some();
-                return Ok(if is_same { Found::Held } else { Found::Gone });
+                return Ok(if is_same { Stored::Yes } else { Stored::Refused });
             }
             if holder(server, key).is_some_and(|holder| !is_guard(holder, result.worker)) {
-                return Ok(Found::Gone);
+                return Ok(Stored::Refused);
             }
             let record =
                 Record::Submitted { fingerprint: result.fingerprint.as_ref().into(), result: result.body.clone() };
-            Ok(store(server, key, record, result.keep_for))
+            store(server, key, record, result.keep_for);
+            Ok(Stored::Yes)
         })
     }
 

@@ -14,8 +14,8 @@ use super::stock::Stocks;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
-    ClientId, Found, Grant, Instance, Key, LossHandler, Message, RecordKey, Release, Reply, Step, Subscriber,
-    Subscription, Token, Topic,
+    Acquired, Busy, ClientId, Found, Grant, Instance, Key, LossHandler, Message, RecordKey, Release, Reply, Step,
+    Subscriber, Subscription, Token, Topic,
 };
 
 /// A proposed fence that is further ahead of the clock than this comes from a bad clock.
@@ -31,6 +31,8 @@ enum Channel {
     /// These two go by the key of the lock.
     Redisson(Box<str>),
     Record(Box<str>),
+    /// This goes by the prefix.
+    CachedValues(Box<str>),
     Silent,
 }
 
@@ -115,6 +117,9 @@ impl Server {
         if matches!(step, Step::Restore(_, run_id) if **run_id != self.run_id) {
             return Reply::Found(Found::Gone);
         }
+        if matches!(step, Step::Acquire(request) if request.unless_recorded && self.records.has(key, self.now())) {
+            return Reply::Acquired(Acquired::Busy(Busy { expires_in: None, ahead: 0, foreign: false, owner: None }));
+        }
         let (_, lock) = self.locks.entry(key.as_str().into()).or_insert_with(|| (key.clone(), Lock::default()));
         let reply = lock.run(step, &mut LockContext { key, shared: &mut self.shared });
         if !lock.expire(self.shared.now) {
@@ -154,6 +159,7 @@ impl Server {
             Topic::Client(client, ..) => Channel::Client(client),
             Topic::Redisson(key) => Channel::Redisson(key.as_str().into()),
             Topic::Record(record) => Channel::Record(record.lock.as_str().into()),
+            Topic::CachedValues(prefix, _) => Channel::CachedValues(prefix.into()),
             Topic::RedissonWaiters(_) => Channel::Silent,
         };
         let new = || {
@@ -162,6 +168,11 @@ impl Server {
             subscription
         };
         self.shared.subscriptions.entry((channel, connection)).or_insert_with(new).subscriber()
+    }
+
+    pub(super) fn recall_copies(&self, record: &RecordKey) {
+        let listeners = self.shared.listeners(Channel::CachedValues(record.lock.prefix().into()));
+        listeners.for_each(|subscription| subscription.deliver_change(Some(&record.name)));
     }
 
     pub(super) fn announce(&self, record: &RecordKey) {

@@ -45,7 +45,7 @@ fn ledger<'a>(server: &'a mut Server, key: &RecordKey) -> Option<&'a mut Ledger>
     let now = server.now();
     let ledger = server.stocks.0.get_mut(key.lock.as_str()).filter(|ledger| ledger.deadline > now)?;
     while let Some((_, id)) = ledger.expiries.first().filter(|(deadline, _)| *deadline <= now).cloned() {
-        ledger.settle(&id, Reservation::Expired);
+        let _ = ledger.settle(&id, Reservation::Expired);
     }
     Some(ledger)
 }

@@ -3,6 +3,7 @@
 //! [`protocol`] turns steps into script calls and reads their replies. [`transport`] carries them.
 
 mod listing;
+mod peek;
 pub(crate) mod protocol;
 pub(crate) mod records;
 pub(crate) mod stock;
@@ -17,7 +18,7 @@ use futures_util::future::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 
 use self::protocol::call::Call;
-use self::protocol::keys::{Keys, scan_pattern};
+use self::protocol::keys::{Keys, copies_channel, scan_pattern};
 use self::protocol::{record_scripts, reply, steps};
 #[cfg(feature = "tls")]
 pub use self::transport::Tls;
@@ -50,8 +51,10 @@ fn channel_of(topic: Topic<'_>, sharded: bool) -> Channel {
         Topic::Redisson(key) => (Keys::of(key).redisson_channel(), 2),
         Topic::RedissonWaiters(key) => (Keys::of(key).own_waiters_channel(), 2),
         Topic::Record(record) => (records::name_of(record), 2),
+        Topic::CachedValues(prefix, _) => (copies_channel(prefix), u64::MAX),
     };
-    Channel { name, handler: topic.handler(), linger: Duration::from_secs(linger_secs) }
+    let is_broadcast = matches!(topic, Topic::CachedValues(..));
+    Channel { name, handler: topic.handler(), is_broadcast, linger: Duration::from_secs(linger_secs) }
 }
 
 fn rank_of(step: &Step) -> Rank {
@@ -100,7 +103,7 @@ impl Master for Redis {
         };
         let lane = if extends && self.waits_for_replicas { Lane::Confirmed } else { Lane::Locks };
         let respond = move |mut answer: transport::Reply| match (read(&answer.value)?, answer.unconfirmed.take()) {
-            (Reply::Found(Found::Held), Some(why)) => Err(why),
+            (Reply::Found(Found::Held), Some(why)) => Err(*why),
             (reply, _) => Ok(answer.into_response(reply)),
         };
         self.transport.submit(request.on(lane)).map(move |answer| respond(answer?)).boxed()

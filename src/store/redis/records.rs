@@ -3,29 +3,33 @@
 //! A record is a hash, whose field `head` describes its field `body`. It has a helper key in its lock's slot, and a
 //! channel of the same name.
 
+use std::io::Write as _;
 use std::time::Duration;
 
 use ::redis::Value;
 use bytes::Bytes;
 use futures_util::future::{self, BoxFuture, FutureExt};
 
-use super::Redis;
 use super::protocol::call::Call;
-use super::protocol::keys::Keys;
+use super::protocol::keys::{Keys, copies_channel};
 use super::protocol::script::Script;
 use super::protocol::slot::Slot;
 use super::protocol::{hold, record_scripts as scripts, reply};
 use super::transport::{Lane, Rank, Reply, Request, Sharding};
+use super::{Redis, peek};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::base::limits::RESERVED;
 use crate::store::{
-    CacheTimes, Commit, Found, GuardId, Key, Pending, Read, Record, RecordKey, RecordStore, Snapshot, SubmissionResult,
-    Tick, Token, Unconfirmed, Write, Written, extra_time_for,
+    Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, Record, RecordKey, RecordStore, ServerId, Snapshot,
+    Stored, SubmissionResult, Tick, Token, Unconfirmed, Write, Written, extra_time_for,
 };
 
-/// As `read.lua` gives it: the time, the lock's value, the head, the size of the body, and the body.
-type RawSnapshot = (u64, Option<String>, Option<String>, usize, Option<Vec<u8>>);
+/// As `read.lua` gives it: the time, the lock's value, the head, the size of the body, the body, and the failure.
+type RawSnapshot = (u64, Option<String>, Option<String>, usize, Option<Vec<u8>>, Option<String>);
+
+/// A larger result has a script call to itself, so that a server which refuses it refuses no other.
+const MAX_SHARED_RESULT: usize = 16 << 10;
 
 pub(super) fn name_of(key: &RecordKey) -> String {
     Keys::of(&key.lock).helper(&[&key.name])
@@ -41,8 +45,13 @@ fn as_holder(call: Call, guard: GuardId) -> Call {
     call.arg_with(|out| guard.token.write(out)).number(guard.fence.get())
 }
 
-fn submission_head(fingerprint: &str, kept: bool) -> String {
-    format!("rl1 {} {fingerprint}", if kept { "kept" } else { "unkept" })
+/// Adds the arguments with which a script tells clients to drop their copies of a cached value.
+fn recalling(call: Call, key: &RecordKey) -> Call {
+    call.arg(copies_channel(key.lock.prefix())).arg(&*key.name)
+}
+
+fn submission_head(fingerprint: &str, kept: bool) -> [&str; 2] {
+    [if kept { "rl1 kept " } else { "rl1 unkept " }, fingerprint]
 }
 
 /// The field of a fenced value that orders one client's writes, and what this write puts there.
@@ -68,6 +77,7 @@ impl Redis {
         read: impl FnOnce(Reply) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
         let request = Request::script(call).on(Lane::Bulk).ranked(Rank::Finish).with_extra_time(extra_time_for(bytes));
+        let request = if bytes > MAX_SHARED_RESULT { request.alone() } else { request };
         self.transport.submit(request).map(|reply| read(reply?)).boxed()
     }
 
@@ -77,11 +87,16 @@ impl Redis {
         let reply = self.transport.submit(Request::script(call).on(lane).ranked(Rank::Finish));
         reply.map(move |reply| read(reply?.confirmed()?)).boxed()
     }
+}
 
-    fn send_result(&self, key: &RecordKey, worker: GuardId, head: &str, keep: Duration, body: &[u8]) -> Pending<Found> {
-        let call = as_holder(self.announcing(call(&scripts::IDEMPOTENT_STORE, key), key), worker);
-        self.send_bulk(call.arg(head).millis(keep).arg(body), body.len(), found)
-    }
+/// A step of `idempotent_store.lua`, without its last two arguments.
+fn record_step(name: &'static str, key: &RecordKey, worker: GuardId, head: &[&str]) -> Call {
+    let call = call(&scripts::IDEMPOTENT_STORE, key).into_step(name).arg_with(|out| {
+        let _ = write!(out, "rl1 {:016} ", worker.fence.get());
+        worker.token.write(out);
+        out.push(b' ');
+    });
+    call.arg_with(|out| head.iter().for_each(|part| out.extend_from_slice(part.as_bytes())))
 }
 
 impl RecordStore for Redis {
@@ -94,30 +109,51 @@ impl RecordStore for Redis {
         self.transport.submit(request).map(move |reply| read(reply?)).boxed()
     }
 
-    /// Replicas need not confirm it, since a lost value is loaded again.
-    fn store_value(
-        &self,
-        key: &RecordKey,
-        loader: GuardId,
-        value: Option<&Bytes>,
-        times: CacheTimes,
-    ) -> Pending<Found> {
-        let (word, body) = value.map_or(("missing", &[][..]), |bytes| ("value", bytes));
+    fn peek(&self, key: &RecordKey) -> BoxFuture<'static, Option<Peeked>> {
+        peek::one(&self.transport, key)
+    }
+
+    fn peek_many(&self, keys: &[RecordKey]) -> BoxFuture<'static, Vec<Option<Peeked>>> {
+        peek::many(&self.transport, keys)
+    }
+
+    fn server_of(&self, key: &RecordKey) -> ServerId {
+        self.transport.server_of(Keys::of(&key.lock).slot())
+    }
+
+    fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found> {
+        let (word, body) = value.body.as_ref().map_or(("missing", &[][..]), |bytes| ("value", bytes));
         let call = as_holder(self.announcing(call(&scripts::CACHE_STORE, key), key), loader);
-        self.send_bulk(call.arg(word).millis(times.fresh_for).millis(times.keep_for).arg(body), body.len(), found)
+        let call = call.arg(word).millis(value.fresh_for).millis(value.keep_for).arg(body);
+        self.send_bulk(if value.recalls_copies { recalling(call, key) } else { call }, body.len(), found)
+    }
+
+    fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found> {
+        self.send_bulk(as_holder(self.announcing(call(&scripts::CACHE_FAIL, key), key), loader).millis(span), 0, found)
     }
 
     fn invalidate(&self, key: &RecordKey) -> Pending<Found> {
-        self.send_confirmed(call(&scripts::CACHE_INVALIDATE, key), found)
+        self.send_confirmed(recalling(call(&scripts::CACHE_INVALIDATE, key), key), found)
     }
 
-    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Found> {
-        let head = submission_head(&result.fingerprint, result.body.is_some());
-        self.send_result(key, result.worker, &head, result.keep_for, result.body.as_deref().unwrap_or_default())
+    fn forget(&self, key: &RecordKey, guard: GuardId) -> Pending<Found> {
+        self.send_confirmed(as_holder(call(&scripts::IDEMPOTENT_FORGET, key), guard), found)
+    }
+
+    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Stored> {
+        // With replicas, the lock is kept until they have confirmed the record.
+        let name = if result.may_release && !self.waits_for_replicas { "record_and_release" } else { "record" };
+        let (head, body) =
+            (submission_head(&result.fingerprint, result.body.is_some()), result.body.as_deref().unwrap_or_default());
+        let call = record_step(name, key, result.worker, &head).millis(result.keep_for).arg(body);
+        self.send_bulk(call, body.len(), |reply| match reply::text(&reply.value) {
+            Some("released") => Ok(Stored::AndReleased),
+            _ => Ok(if found(reply)? == Found::Held { Stored::Yes } else { Stored::Refused }),
+        })
     }
 
     fn probe(&self, key: &RecordKey, worker: GuardId) -> Pending<Found> {
-        self.send_result(key, worker, "", Duration::ZERO, &[])
+        self.send_bulk(record_step("record", key, worker, &[]).arg("").arg(""), 0, found)
     }
 
     fn stamp(
@@ -176,7 +212,10 @@ impl RecordStore for Redis {
             return future::ok(Found::Held).boxed();
         }
         let [field, written] = match write {
-            Unconfirmed::Submission { fingerprint, kept } => ["head".into(), submission_head(fingerprint, kept)],
+            Unconfirmed::Submission { fingerprint, kept } => {
+                ["head".into(), submission_head(fingerprint, kept).concat()]
+            }
+            Unconfirmed::CachedValue => ["head".into(), "rl1 ".into()],
             Unconfirmed::FencedWrite(token) => writer_field(token),
             Unconfirmed::Commit { receipt } => ["head".into(), receipt.into()],
         };
@@ -185,7 +224,7 @@ impl RecordStore for Redis {
 }
 
 fn read_snapshot(reply: Value, max_bytes: usize) -> Option<Read> {
-    let (now_ms, lock, head, size, body): RawSnapshot = ::redis::from_redis_value(reply).ok()?;
+    let (now_ms, lock, head, size, body, failed): RawSnapshot = ::redis::from_redis_value(reply).ok()?;
     if size > max_bytes {
         return Some(Read::TooLarge(size));
     }
@@ -194,10 +233,11 @@ fn read_snapshot(reply: Value, max_bytes: usize) -> Option<Read> {
         Some(head) => Some(read_record(head.strip_prefix("rl1 ")?, body.map(Bytes::from))?),
     };
     let holder = lock.and_then(|lock| hold::parse(lock.splitn(3, ' ').nth(2)?));
-    Some(Read::Whole(Snapshot { now_ms, holder, record }))
+    let failed_until = failed.and_then(|failed| failed.strip_prefix("rl1 ")?.parse().ok());
+    Some(Read::Whole(Snapshot { now_ms, holder, record, has_failed: failed_until > Some(now_ms) }))
 }
 
-fn read_record(head: &str, body: Option<Bytes>) -> Option<Record> {
+pub(super) fn read_record(head: &str, body: Option<Bytes>) -> Option<Record> {
     let Some((word, rest)) = head.split_once(' ') else {
         return Some(Record::Fenced { fence: head.parse().ok()?, value: body });
     };

@@ -80,6 +80,7 @@ impl<'a> Clients<'a> {
                     proposed_fence,
                     if_busy,
                     is_first: false,
+                    unless_recorded: false,
                 })
             }
             Op::Release(_) => Step::Release(Release::Token(kind, token)),

@@ -54,6 +54,7 @@ pub(super) fn connect(world: &Arc<World>, rng: &mut Rng) -> (Client, BoxFuture<'
         Box::new(Single { master: masters[0].clone(), confirms_grants: false })
     };
     let settings = Settings {
+        local_cache_bytes: 0,
         prefix: world.setup.prefix.as_str().into(),
         ttl: TTL,
         request_timeout: REQUEST_TIMEOUT,

@@ -4,6 +4,7 @@ mod doctor;
 mod inspect;
 mod run;
 mod stopping;
+mod submission;
 mod terminal;
 mod usage;
 

@@ -16,13 +16,19 @@ async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
     let (_server, client) = server_and_client().await;
     let (guard, mut tasks) = (client.mutex("kept").ttl(secs(1)).lock().await.unwrap(), JoinSet::new());
+    let mut longest_backlog = 0;
     for name in 0..30_000 {
         tasks.spawn(client.rwlock(name.to_string()).write().ttl(LONG).try_lock());
-        if name % 1000 == 0 {
-            tokio::task::yield_now().await;
+        if name % 100 == 0 {
+            // This lets the tasks so far make their requests. The wait is to be on the connection, not in the runtime.
+            tokio::spawn(async {}).await.unwrap();
+        }
+        // It lists every name, which takes too long to do often.
+        if name % 5000 == 0 && longest_backlog <= 1000 {
+            longest_backlog = client.stats().backlog;
         }
     }
-    eventually("there is a backlog", async || client.stats().backlog > 0).await;
+    assert!(longest_backlog > 1000, "the backlog was only {longest_backlog}");
     let taken = tasks.join_all().await;
     assert!(taken.iter().all(|taken| matches!(taken, Ok(Some(_)))), "{:?}", taken.iter().find(|taken| taken.is_err()));
     guard.release().await.unwrap();
@@ -128,4 +134,19 @@ async fn many_large_results_at_once_are_all_recorded() {
     assert_eq!(server.keys("*}:idempotent:*").await.len(), 400);
     let used: usize = server.info("used_memory").await.unwrap().parse().unwrap();
     assert!(used > 400 * MEGABYTE, "some results were not kept");
+}
+
+#[tokio::test]
+async fn a_server_that_is_only_slow_keeps_its_connection() {
+    let server = Server::builder().process().start().await.unwrap();
+    let relay = Relay::start(server.addr()).unwrap();
+    let client = Client::builder(relay.url()).request_timeout(secs(10)).connect().await.unwrap();
+    let lock = client.mutex("job").ttl(secs(12));
+    lock.lock().await.unwrap().release().await.unwrap();
+    let (scripts_sent, probes) = (server.calls("eval").await, server.calls("publish").await);
+    // A replacement is dialled after 2 s of silence, and is just as slow.
+    relay.set(Direction::Replies, Flow::Delay(secs(3)));
+    lock.lock().await.unwrap().release().await.unwrap();
+    assert!(server.calls("publish").await > probes, "a replacement probes the server");
+    assert_eq!(server.calls("eval").await, scripts_sent, "a new connection sends the script again");
 }

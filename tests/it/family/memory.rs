@@ -84,3 +84,27 @@ async fn the_memory_of_a_crowd_is_given_back() {
     let server = Server::start().await.unwrap();
     Child::spawn("crowd", &[&server.url()]).finish().await;
 }
+
+#[tokio::test]
+async fn local_copies_stay_within_their_bytes_at_ten_times_as_many_keys() {
+    const BOUND: usize = 2 << 20;
+    if let Some(args) = child::role("reader") {
+        let client = Client::builder(&args[0]).local_cache_bytes(BOUND).request_timeout(LONG).connect().await.unwrap();
+        let read = async |keys: std::ops::Range<usize>, local_for| {
+            let cache = client.cache_many(keys.map(|key| key.to_string())).keep_for(secs(600)).local_for(local_for);
+            let load =
+                async |keys: Vec<String>| Ok::<_, ()>(keys.into_iter().map(|key| (key, vec![0u8; 1024])).collect());
+            cache.get_or_load(load).await.unwrap().unwrap();
+        };
+        read(0..64, Duration::ZERO).await;
+        let baseline = HEAP.allocated();
+        for first in (64..10 * BOUND / 1024).step_by(64) {
+            read(first..first + 64, secs(600)).await;
+        }
+        return assert!((BOUND / 2..BOUND).contains(&(HEAP.allocated() - baseline)), "{}", HEAP.allocated() - baseline);
+    }
+    let _seats = take_seats(Plan::MUTEX).await;
+    let server = Server::start().await.unwrap();
+    let reader = Child::spawn("reader", &[&server.url()]);
+    reader.finish_within(secs(120)).await;
+}

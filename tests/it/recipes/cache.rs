@@ -22,14 +22,14 @@ on_each_store! {
     json_that_could_not_be_read_back_is_refused,
 }
 
-type Loaded = redlatch::Result<Result<String, Mishap>>;
+pub(super) type Loaded = redlatch::Result<Result<String, Mishap>>;
 
-async fn loading(cache: &Cache) -> Gated<Loaded> {
+pub(super) async fn loading(cache: &Cache) -> Gated<Loaded> {
     let cache = cache.clone();
     Gated::begin(|gate| async move { cache.get_or_load(|_| gate.work()).await }).await
 }
 
-fn reading(cache: Cache, loaded: String) -> JoinHandle<String> {
+pub(super) fn reading(cache: Cache, loaded: String) -> JoinHandle<String> {
     tokio::spawn(async move { get(&cache, &loaded).await })
 }
 
@@ -111,14 +111,16 @@ async fn a_hit_is_one_request_and_a_crowd_shares_two() {
     let cache = client.cache("page");
     get(&cache, "loaded").await;
     eventually("the lock is released", async || !server.exists("lock:__redlatch:cache:page").await).await;
-    let requests = async || server.calls("evalsha").await + server.calls("eval").await;
+    let scripts = async || server.calls("evalsha").await + server.calls("eval").await;
+    let requests = async || server.calls("hmget").await;
 
-    let before = requests().await;
+    let (before, scripts_before) = (requests().await, scripts().await);
     assert_eq!(get(&cache, "wrong").await, "loaded");
     assert_eq!(requests().await - before, 1);
     let crowd = (0..20).map(|_| get(&cache, "wrong"));
     assert!(join_all(crowd).await.iter().all(|value| value == "loaded"));
     assert!(requests().await - before <= 3);
+    assert_eq!(scripts().await, scripts_before);
 }
 
 async fn one_waiter_takes_over_from_a_load_that_fails_panics_or_is_cancelled(store: Store) {
@@ -188,10 +190,10 @@ async fn a_reader_does_not_share_a_read_from_before_an_invalidation() {
     let (relay, client) = relayed(&server).await;
     let cache = client.cache("page");
     get(&cache, "old").await;
-    let reads = server.calls("hstrlen").await;
+    let reads = server.calls("hmget").await;
     relay.set(Direction::Replies, Flow::Hold);
     let early = reading(cache.clone(), "wrong".into());
-    eventually("Redis answers the read", async || server.calls("hstrlen").await > reads).await;
+    eventually("Redis answers the read", async || server.calls("hmget").await > reads).await;
 
     direct.cache("page").invalidate().await.unwrap();
     let (late, ()) = tokio::join!(biased; get(&cache, "new"), async { relay.restore() });
@@ -311,7 +313,8 @@ async fn the_newest_reader_takes_over_from_a_load_that_was_cancelled(store: Stor
         let mut readers = Vec::new();
         for n in 0..5 {
             readers.push(reading(others[n % others.len()].cache("page"), n.to_string()));
-            tokio::task::yield_now().await;
+            let waiters = || others.iter().flat_map(|client| client.stats().names).map(|name| name.1.waiters);
+            eventually("the reader waits", async || waiters().sum::<usize>() == n + 1).await;
             if clients > 0 {
                 server.queued(clients.min(n + 1)).await;
             }

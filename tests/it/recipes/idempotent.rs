@@ -12,6 +12,8 @@ on_each_store! {
     after_an_error_the_key_is_free_at_once_for_any_payload,
     a_worker_without_the_lock_records_only_if_nobody_took_over,
     a_result_too_large_to_keep_is_refused_but_not_run_again,
+    work_that_hangs_frees_its_key_when_its_time_is_up,
+    a_record_is_looked_up_and_forgotten,
 }
 
 type Submitted = redlatch::Result<Result<Submission<String>, Mishap>>;
@@ -204,4 +206,66 @@ async fn a_large_result_is_kept_once_the_server_takes_writes_again() {
     assert!(work.finish(&result).await.unwrap().unwrap() == Ran(result.clone()));
     server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]).await;
     assert!(submit(&form, "wrong").await == Replayed(result));
+}
+
+async fn work_that_hangs_frees_its_key_when_its_time_is_up(store: Store) {
+    let (_server, client) = store.start().await;
+    let form = client.idempotent("form").work_timeout(millis(200));
+    let hung = running(&form).await;
+    assert_fails(soon("the call ends", hung.task).await.unwrap(), ErrorKind::TimedOut, "work_timeout of 200 ms");
+    assert_eq!(submit(&client.idempotent("form"), "order").await, Ran("order".into()));
+    assert_fails(
+        form.work_timeout(Duration::ZERO).run(never_run).await,
+        ErrorKind::InvalidInput,
+        "work_timeout must be",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_is_never_polled_again_frees_its_key_too() {
+    let client = Client::builder(redlatch::Memory::new()).outage_limit(secs(10)).connect().await.unwrap();
+    let form = client.idempotent("form").work_timeout(secs(5));
+    let mut stuck = Box::pin(form.run(|_| pending::<Result<String, Infallible>>()));
+    tokio::time::timeout(secs(1), &mut stuck).await.unwrap_err();
+    // Its own time, and then that of a recording: a request timeout and the outage limit.
+    tokio::time::sleep(secs(5 + 2 + 10)).await;
+    assert_eq!(submit(&form, "order").await, Ran("order".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_timeout_does_not_cut_short_the_recording_of_finished_work() {
+    let memory = redlatch::Memory::new();
+    let form = Client::connect(memory.clone()).await.unwrap().idempotent("form").work_timeout(secs(1));
+    let work = running(&form).await;
+    memory.set_available(false);
+    assert_eq!(work.finish("order").await.unwrap().unwrap(), Ran("order".into()));
+    tokio::time::sleep(secs(10)).await;
+    memory.set_available(true);
+    assert_eq!(submit(&form.max_wait(PATIENCE), "wrong").await, Replayed("order".into()));
+}
+
+async fn a_record_is_looked_up_and_forgotten(store: Store) {
+    let (server, client) = store.start().await;
+    let (form, other) = (client.idempotent("form").fingerprint("abc"), connect(&server.url()).await.idempotent("form"));
+    assert_eq!((other.lookup::<String>().await.unwrap(), other.forget().await.unwrap()), (None, false));
+    let work = running(&form).await;
+    let recorded = other.lookup::<String>().await.unwrap().unwrap();
+    assert!(recorded.in_progress && recorded.result.is_none() && recorded.fingerprint.starts_with("ba7816bf"));
+    assert_fails(other.forget().await, ErrorKind::Conflict, "is running now");
+    assert_eq!(work.finish("first").await.unwrap().unwrap(), Ran("first".into()));
+    let recorded = other.lookup::<String>().await.unwrap().unwrap();
+    assert_eq!((recorded.in_progress, recorded.result.as_deref()), (false, Some("first")));
+    assert!(other.forget().await.unwrap());
+    assert_eq!(submit(&form, "second").await, Ran("second".into()));
+}
+
+#[tokio::test]
+async fn new_submissions_need_no_read_and_share_their_calls_with_replays() {
+    let (server, client) = start().await;
+    let run = async |key: u32| submit(&client.idempotent(key.to_string()), &key.to_string()).await;
+    join_all((0..64).step_by(2).map(run)).await;
+    assert!(server.calls("hstrlen").await == 0 && server.calls("evalsha").await < 16);
+    for (key, submission) in (0..).zip(join_all((0..64).map(run)).await) {
+        assert_eq!(submission, [Replayed, Ran][key % 2](key.to_string()));
+    }
 }

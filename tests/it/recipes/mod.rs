@@ -1,6 +1,11 @@
 //! The recipes, across processes and through faults.
 
+mod batcher;
 mod cache;
+mod cache_changes;
+mod cache_failures;
+mod cache_many;
+mod cache_outage;
 mod commit;
 mod demotion;
 mod election;
@@ -11,8 +16,12 @@ mod idempotent;
 mod inspection;
 mod job;
 mod layer;
+mod layer_forms;
 mod shop;
 mod shutdown;
+mod stock;
+mod stock_faults;
+mod stock_model;
 mod storage;
 mod store;
 mod topologies;

@@ -23,6 +23,12 @@ fn assert_all_say(answers: &[Answer], words: &str) {
     }
 }
 
+/// Each instance has a copy of the page until the message of a sale reaches it. That is well within the copy's 5 s.
+async fn until_all_show(shops: [SocketAddr; 2], words: &str) {
+    let all_show = async || storm(shops, "GET /", &[], "").await.iter().all(|page| page.body.contains(words));
+    crate::support::eventually_within(secs(3), words, all_show).await;
+}
+
 #[tokio::test]
 async fn two_instances_share_their_page_their_orders_and_their_stock() {
     if let Some(args) = child::role("shop") {
@@ -46,7 +52,7 @@ async fn two_instances_share_their_page_their_orders_and_their_stock() {
         assert_eq!(http::request(shops[1], "POST /order", &[], &body).await.status, status);
     }
     // As if the instance had died before it recorded its answer.
-    server.run(&["DEL", &server.keys("*}:idempotent:*").await[0]]).await;
+    server.run(&["DEL", &server.keys("*}:http:*").await[0]]).await;
     assert_all_say(&storm(shops, "POST /order", &[], &order).await, "Order 1 is placed, for 2");
 
     let headers = ["X-Account: ada", "Idempotency-Key: \"first\""];
@@ -57,12 +63,13 @@ async fn two_instances_share_their_page_their_orders_and_their_stock() {
         let replay = http::request(shop, "POST /api/orders", &headers, "units=3").await;
         assert!(replay.is_replay() && replay.body.contains("Order 2 is placed"), "{replay:?}");
     }
-    assert_all_say(&storm(shops, "GET /", &[], "").await, " 5 left");
+    until_all_show(shops, " 5 left").await;
+    assert_all_say(&storm(shops, "GET /teas", &[], "").await, "<li>Loose-leaf assam</li><li>Loose-leaf oolong</li>");
 
     let (sold, refused): (Vec<_>, Vec<_>) =
         storm(shops, "POST /sale", &[], "").await.into_iter().partition(|answer| answer.status == 200);
     assert_eq!(sold.len(), 5);
     assert_eq!(sold.iter().map(|answer| &answer.body).collect::<HashSet<_>>().len(), 5);
     assert!(refused.iter().all(|answer| answer.status == 410), "{refused:?}");
-    assert_all_say(&storm(shops, "GET /", &[], "").await, " 0 left");
+    until_all_show(shops, " 0 left").await;
 }

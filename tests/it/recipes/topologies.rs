@@ -1,15 +1,17 @@
 //! Every recipe on every deployment.
 
+use std::collections::HashMap;
 use std::time::UNIX_EPOCH;
 
 use redlatch::recipes::Submission::{Ran, Replayed};
-use redlatch::recipes::Writes;
+use redlatch::recipes::{Reservation, Writes};
 
 use super::commit::sale;
 use super::election::next_leader;
 use super::fenced::fence;
 use super::idempotent::submit;
 use super::job::runs;
+use super::stock::{counts, listed};
 use super::*;
 use crate::support::{Deployment, Topology};
 
@@ -55,6 +57,46 @@ async fn keeps_records(a: &Client, b: &Client) {
         a.fenced(key).write(fence(2), &vec![2]).await.unwrap();
         assert_fails(b.fenced(key).write(fence(1), &vec![1]).await, ErrorKind::Lost, "larger fence");
         elects(a, b, key).await;
+        sells(a, b, key).await;
+        assert!(b.idempotent(key).forget().await.unwrap());
+        assert_eq!(submit(&a.idempotent(key), "anew").await, Ran("anew".into()));
+    }
+    let loaded =
+        |keys: Vec<String>| async { Ok::<_, Infallible>(keys.into_iter().map(|key| (key.clone(), key)).collect()) };
+    let keys = || KEYS.into_iter().chain(["new", "{new}"]);
+    for client in [a, b] {
+        let values: HashMap<_, String> = client.cache_many(keys()).get_or_load(loaded).await.unwrap().unwrap();
+        assert!(KEYS.iter().all(|&key| values[key] == "again") && values["new"] == "new" && values.len() == 8);
+    }
+    b.cache_many(keys()).invalidate().await.unwrap();
+    for key in keys() {
+        assert_eq!(a.cache(key).get::<String>().await.unwrap(), None);
+        b.cache(key).set(&"set".to_string()).await.unwrap();
+        assert_eq!(get(&a.cache(key).local_for(secs(600)).fail_open(), "wrong").await, "set");
+    }
+}
+
+async fn sells(a: &Client, b: &Client, name: &str) {
+    let (stock, other) = (a.stock(name), b.stock(name));
+    stock.create(2).await.unwrap();
+    assert_eq!(
+        stock.clone().hold_for(crate::support::millis(1)).reserve("brief", "ada", 2).await.unwrap(),
+        Reservation::Reserved
+    );
+    eventually("it expires", async || other.reserve("paid", "bob", 1).await.unwrap() == Reservation::Reserved).await;
+    assert_eq!(stock.confirm("paid").await.unwrap(), Reservation::Confirmed);
+    assert_eq!((counts(&other).await, listed(&other).await.len()), ([1, 0, 1], 2));
+    assert!(other.remove().await.unwrap());
+}
+
+#[tokio::test]
+async fn a_change_reaches_the_copies_on_every_node_of_a_cluster() {
+    let (_deployment, a, b) = deploy(Topology::Cluster).await;
+    for key in KEYS {
+        let copied = b.cache(key).local_for(secs(600)).keep_for(secs(600));
+        assert_eq!(get(&copied, "old").await, "old");
+        a.cache(key).set(&"new".to_string()).await.unwrap();
+        eventually("the copy is dropped", async || get(&copied, "wrong").await == "new").await;
     }
 }
 
@@ -113,7 +155,7 @@ async fn through_twemproxy() {
 #[tokio::test]
 async fn with_only_the_rights_that_the_manual_lists() {
     let server = Server::start().await.unwrap();
-    let rights = crate::topology::access::acl_for(&["Recipes"]);
+    let rights = crate::topology::access::acl_for(&["Recipes", "A stock"]);
     let only = "ACL SETUSER default resetchannels resetkeys nocommands".split(' ');
     server.run(&only.chain(rights.split(' ')).collect::<Vec<_>>()).await;
     keeps_records(&connect(&server.url()).await, &connect(&server.url()).await).await;
@@ -130,6 +172,9 @@ async fn on_redlock_elections_work_and_the_rest_say_why_not() {
         a.job("k").run_tick(UNIX_EPOCH, never_run).await.map(drop),
         a.fenced("k").peek::<()>().await.map(drop),
         commits(&a).await.map(drop),
+        a.stock("k").create(1).await.map(drop),
+        a.cache("k").fail_open().get::<()>().await.map(drop),
+        a.cache_many(["k"]).invalidate().await,
     ] {
         assert_fails(refused, ErrorKind::Unsupported, "Redlock has no one master to");
     }
@@ -161,8 +206,13 @@ async fn with_min_replicas_an_unconfirmed_write_does_not_count() {
     let deployment = Deployment::start(Topology::Replicated).await;
     let client = deployment.endpoint().builder().min_replicas(1).connect().await.unwrap();
     let guard = client.mutex("{sku}").lock().await.unwrap();
+    client.stock("sku").create(1).await.unwrap();
     deployment.servers()[1].pause().await.unwrap();
 
+    // The repeat changes nothing, and must not count either.
+    for _ in 0..2 {
+        assert_fails(client.stock("sku").reserve("a", "ada", 1).await, ErrorKind::OutcomeUnknown, "min_replicas");
+    }
     assert_fails(guard.commit(sale()).await, ErrorKind::OutcomeUnknown, "min_replicas");
     assert_fails(client.fenced("value").write(fence(1), &()).await, ErrorKind::OutcomeUnknown, "min_replicas");
     assert_fails(client.job("report").run_tick(UNIX_EPOCH, never_run).await, ErrorKind::Unavailable, "min_replicas");

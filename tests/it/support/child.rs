@@ -21,7 +21,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::sync::{mpsc, oneshot};
 
 use super::group::ProcessGroup;
-use super::wait::{eventually, soon};
+use super::wait::{PATIENCE, eventually_within, soon};
 
 const ROLE: &str = "REDLATCH_CHILD_ROLE";
 const ARGS: &str = "REDLATCH_CHILD_ARGS";
@@ -120,8 +120,12 @@ impl Child {
     pub fn kill(self) {}
 
     /// Waits for the child to end, and panics unless its part of the test passed.
-    pub async fn finish(mut self) {
-        eventually("the child ends", async || self.process.try_wait().unwrap().is_some()).await;
+    pub async fn finish(self) {
+        self.finish_within(PATIENCE).await;
+    }
+
+    pub async fn finish_within(mut self, limit: std::time::Duration) {
+        eventually_within(limit, "the child ends", async || self.process.try_wait().unwrap().is_some()).await;
         assert!(self.process.wait().unwrap().success(), "the child failed");
     }
 }

@@ -170,3 +170,15 @@ async fn a_memory_url_warns_once() {
     }
     assert_eq!((log.count(&["WARN"]), log.count(&["WARN", "warned", "no other process"])), (1, 1));
 }
+
+#[tokio::test]
+async fn a_batch_and_a_call_on_a_stock_each_have_a_span() {
+    let (log, _capture) = Log::capture();
+    let client = Client::in_memory();
+    client.stock("sku").reserve("a", "ada", 1).await.unwrap_err();
+    client.batcher(|_, _: Vec<()>, _| async { Ok::<Vec<()>, ()>(Vec::new()) }).submit("sku", ()).await.unwrap_err();
+    log.expect(&[r#"redlatch.stock{name="sku" call="reserve" outcome="error"}"#]).await;
+    log.expect(&[r#"redlatch.submit{name="sku" outcome="unknown"}"#]).await;
+    log.expect(&[r#"redlatch.batch{name="sku" items=1 outcome="unknown"}"#]).await;
+    log.expect(&["WARN", "a batch did not finish", "0 results for 1 items"]).await;
+}

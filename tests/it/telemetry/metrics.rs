@@ -86,3 +86,50 @@ async fn renewals_losses_and_reconnections_are_counted_with_no_name_in_a_label()
     assert_eq!(series["redlatch_losses_total kind=mutex reason=expired"], [1.0]);
     assert_eq!(series["redlatch_reconnects_total"], [1.0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_recipes_count_their_outcomes() {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let client = Client::in_memory();
+    let (loads, fails) = (|_| async { Ok::<_, ()>(()) }, |_| async { Err::<(), _>(()) });
+    let page = client.cache("page").stale_if_error(secs(600));
+    for cache in [&page, &page, &page.clone().local_for(secs(1)), &page.clone().local_for(secs(1))] {
+        cache.get_or_load(loads).await.unwrap().unwrap();
+    }
+    sleep(secs(61)).await;
+    page.get_or_load(fails).await.unwrap().unwrap();
+    for payload in ["a", "a", "a", "b"] {
+        let _ = client.idempotent("form").fingerprint(payload).run(loads).await.unwrap();
+    }
+    let stock = client.stock("sku");
+    stock.create(1).await.unwrap();
+    join_all(["a", "b", "c"].map(|id| stock.reserve(id, "ada", 1))).await;
+    let sales = client.batcher(|_, items: Vec<u8>, _| async { Ok::<_, ()>(items) }).max_pending(3);
+    join_all((0..4).map(|item| sales.submit("sku", item))).await;
+
+    let series = series(&recorder);
+    for (name, total) in [
+        ("cache_reads_total outcome=miss", 1.0),
+        ("cache_reads_total outcome=hit", 2.0),
+        ("cache_reads_total outcome=local_hit", 1.0),
+        ("cache_reads_total outcome=stale", 1.0),
+        ("cache_loads_total outcome=loaded", 1.0),
+        ("cache_loads_total outcome=failed", 1.0),
+        ("submissions_total outcome=ran", 1.0),
+        ("submissions_total outcome=replayed", 2.0),
+        ("submissions_total outcome=mismatch", 1.0),
+        ("batch_items", 3.0),
+    ] {
+        assert_eq!(series[&format!("redlatch_{name}")], [total], "{name}");
+    }
+    for (name, samples) in [
+        ("stock_seconds call=reserve outcome=reserved", 1),
+        ("stock_seconds call=reserve outcome=sold_out", 2),
+        ("submit_seconds outcome=done", 3),
+        ("submit_seconds outcome=overloaded", 1),
+        ("batch_seconds outcome=done", 1),
+    ] {
+        assert_eq!(series[&format!("redlatch_{name}")].len(), samples, "{name}");
+    }
+}

@@ -131,3 +131,37 @@ async fn commit() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn cache_changes() {
+    play("cache-changes", async |scene| {
+        let page = scene.ada.cache("page").keep_for(hours(3)).stale_if_error(hours(2)).fail_for(hours(1)).jitter(0.0);
+        page.get_or_load(|_| async { Err::<String, _>(()) }).await.unwrap().unwrap_err();
+        scene.until_none_like("lock:__redlatch:cache:*").await;
+        scene.show("a load has failed, and nobody is to load for 1h").await;
+        page.set(&"a page".to_owned()).await.unwrap();
+        scene.until_none_like("lock:__redlatch:cache:*").await;
+        scene.show("set: fresh for 3h, then kept for 2h").await;
+        scene.bob.cache("page").local_for(hours(1)).get::<String>().await.unwrap();
+        scene.note_listener(":cache").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn stock() {
+    play("stock", async |scene| {
+        let stock = scene.ada.stock("sku").keep_for(hours(5)).hold_for(hours(2));
+        stock.create(10).await.unwrap();
+        scene.show("created, and kept for 5h").await;
+        for (id, units) in [("open", 1), ("paid", 2), ("refunded", 3)] {
+            let _ = stock.reserve(id, "a buyer", units).await.unwrap();
+        }
+        let _ = (stock.confirm("paid").await.unwrap(), stock.confirm("refunded").await.unwrap());
+        stock.cancel("refunded").await.and(stock.cancel("early").await).and(stock.add("lorry", 5).await).unwrap();
+        scene.show("reservations held for 2h, and a restock").await;
+        stock.remove().await.unwrap();
+        scene.show("removed").await;
+    })
+    .await;
+}

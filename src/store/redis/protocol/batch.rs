@@ -38,18 +38,18 @@ pub(crate) fn overtaken_by<'a>(step: &Call, steps: impl DoubleEndedIterator<Item
 pub(crate) fn write(command: &mut Cmd, steps: &[&Call], delivery: Delivery) {
     let runs = || steps.chunk_by(|one, next| one.step == next.step);
     command.arg(steps.iter().map(|step| step.key_count()).sum::<usize>());
-    for run in runs() {
-        for column in 0..run[0].key_count() {
-            run.iter().filter_map(|step| step.keys().nth(column)).for_each(|key| command.write_arg(key));
-        }
-    }
+    runs().for_each(|run| write_columns(command, run.iter().map(|step| step.keys())));
     command.arg(delivery.as_str());
     for run in runs() {
         command.arg(run[0].step).arg(run.len());
-        for column in 0..run[0].args().count() {
-            run.iter().filter_map(|step| step.args().nth(column)).for_each(|arg| command.write_arg(arg));
-        }
+        write_columns(command, run.iter().map(|step| step.args()));
     }
+}
+
+/// Writes the first word of each row, then the second of each, and so on. The rows are equally long.
+fn write_columns<'a>(command: &mut Cmd, rows: impl Iterator<Item = impl Iterator<Item = &'a [u8]>>) {
+    let mut rows: Vec<_> = rows.collect();
+    while rows.iter_mut().filter_map(Iterator::next).map(|word| command.write_arg(word)).count() > 0 {}
 }
 
 /// Ends a batch with the step `identify`, whose reply follows the others.

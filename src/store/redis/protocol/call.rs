@@ -28,7 +28,7 @@ impl Call {
     }
 
     pub(crate) fn without_keys(script: &'static Script, slot: Slot) -> Self {
-        Self { script, step: None, slot, words: Vec::with_capacity(320), key_count: 0, keys_end: 0 }
+        Self { script, step: None, slot, words: Vec::with_capacity(512), key_count: 0, keys_end: 0 }
     }
 
     pub(crate) fn into_step(self, name: &'static str) -> Self {
@@ -44,13 +44,22 @@ impl Call {
         std::ptr::eq(self.script, &LOCK)
     }
 
+    /// Only the lock script takes steps of several names in one call.
+    pub(crate) fn may_share_a_call(&self, other: &Self) -> bool {
+        std::ptr::eq(self.script, other.script) && (self.is_on_a_lock() || self.step == other.step)
+    }
+
     pub(crate) fn is_step(&self) -> bool {
         self.step.is_some()
     }
 
     /// About how long the script takes over this step, where a shortcut for a mutex is 1.
     pub(crate) fn cost(&self) -> usize {
-        if matches!(self.step, Some("lock" | "unlock" | "keep")) || !self.is_on_a_lock() { 1 } else { 2 }
+        if matches!(self.step, Some("lock" | "lock_unrecorded" | "unlock" | "keep")) || !self.is_on_a_lock() {
+            1
+        } else {
+            2
+        }
     }
 
     pub(crate) fn key(self, key: &str) -> Self {
@@ -65,7 +74,8 @@ impl Call {
         call
     }
 
-    pub(crate) fn arg(self, bytes: impl AsRef<[u8]>) -> Self {
+    pub(crate) fn arg(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        self.words.reserve(LENGTH + bytes.as_ref().len());
         self.arg_with(|out| out.extend_from_slice(bytes.as_ref()))
     }
 

@@ -1,5 +1,9 @@
 //! The names of keys and channels.
 
+use std::io::Write;
+
+use redis::{RedisWrite, ToRedisArgs};
+
 use super::slot::Slot;
 use crate::base::limits::RESERVED;
 use crate::store::{ClientId, Key};
@@ -29,11 +33,16 @@ impl<'a> Keys<'a> {
     }
 
     /// Writes `<prefix>__redlatch:{<tag>}:<rest>`, a name in the lock's slot.
-    pub(crate) fn write_helper(self, out: &mut Vec<u8>, rest: &[&str]) {
+    pub(crate) fn write_helper(self, out: &mut impl Write, rest: &[&str]) {
         let mut tag = itoa::Buffer::new();
-        for part in [self.key.prefix(), RESERVED, ":{", tag.format(self.slot.tag()), "}:"].iter().chain(rest) {
-            out.extend_from_slice(part.as_bytes());
-        }
+        // It only ever writes to memory. The parts of a known length are copied fastest one by one.
+        let mut write = |part: &str| drop(out.write_all(part.as_bytes()));
+        write(self.key.prefix());
+        write(RESERVED);
+        write(":{");
+        write(tag.format(self.slot.tag()));
+        write("}:");
+        rest.iter().for_each(|part| write(part));
     }
 
     pub(crate) fn helper(self, rest: &[&str]) -> String {
@@ -67,6 +76,15 @@ impl<'a> Keys<'a> {
     }
 }
 
+/// The name of a helper key, as the argument of a plain command.
+pub(crate) struct HelperName<'a>(pub(crate) Keys<'a>, pub(crate) &'a str);
+
+impl ToRedisArgs for HelperName<'_> {
+    fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
+        self.0.write_helper(&mut out.writer_for_next_arg(), &[self.1]);
+    }
+}
+
 /// A key or channel that probes may name. Nothing is ever stored there.
 pub(crate) fn probe_name(prefix: &str) -> String {
     format!("{prefix}{RESERVED}:{{{}}}:probe", fastrand::u64(..))
@@ -83,4 +101,9 @@ pub(crate) fn scan_pattern(prefix: &str, pattern: &str) -> String {
         escaped.push(c);
     }
     escaped + pattern
+}
+
+/// Where every client that keeps local copies of cached values hears of changes.
+pub(crate) fn copies_channel(prefix: &str) -> String {
+    [prefix, RESERVED, ":cache"].concat()
 }

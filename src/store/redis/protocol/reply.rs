@@ -148,3 +148,8 @@ pub(crate) fn message(payload: &[u8]) -> Option<Message> {
         _ => None,
     }
 }
+
+/// The name of the record, if this is a message on the channel of local copies.
+pub(crate) fn changed_record(payload: &[u8]) -> Option<&str> {
+    std::str::from_utf8(payload.strip_prefix(b"rl1 changed ")?).ok()
+}

@@ -60,6 +60,7 @@ pub(crate) static LOCK: Script = Script::new(concat!(
         lua!("lock/steps/table", "lock/steps/acquire", "lock/steps/release", "lock/steps/renew"),
         lua!("lock/steps/transfer", "lock/steps/look_ahead", "lock/steps/store_fence", "lock/steps/restore"),
         lua!("lock/steps/force_release", "lock/steps/report", "lock/steps/inspect", "lock/steps/relabel"),
+        lua!("lock/steps/lock_unrecorded"),
         "return steps\n",
     ),
     lua!("lock/shortcuts/lock", "lock/shortcuts/unlock", "lock/shortcuts/keep", "lock/shortcuts/identify"),

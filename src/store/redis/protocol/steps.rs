@@ -6,7 +6,7 @@ use super::keys::Keys;
 use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
-    Acquire, IfBusy, Key, LockKind, Order, Places, Release, Renew, Report, Restore, Step, Token, Transfer,
+    Acquire, IfBusy, Key, LockKind, Order, Places, RecordKey, Release, Renew, Report, Restore, Step, Token, Transfer,
 };
 
 /// `sharded` says which kind of channel the client listens on.
@@ -17,6 +17,11 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
     let with_hold = |call: Call, held| call.arg_with(|out| hold::write(out, held, sharded));
     // The names `lock`, `unlock` and `keep` are the shortcuts for a mutex.
     match step {
+        Step::Acquire(Acquire { hold, ttl, unless_recorded: true, .. }) => {
+            let record = RecordKey::name_of(key).unwrap_or_default();
+            let call = Call::step("lock_unrecorded", keys).key_with(|out| keys.write_helper(out, &[record]));
+            with_hold(call.key_with(|out| keys.write_helper(out, &["fence"])), hold).millis(*ttl)
+        }
         Step::Acquire(request @ Acquire { hold, ttl, fence_count, .. }) => {
             let plain = hold.role.kind == LockKind::Mutex && hold.grace.is_none() && *fence_count == 1;
             let call = call(if plain { "lock" } else { "acquire" });

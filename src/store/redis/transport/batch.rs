@@ -27,9 +27,8 @@ pub(super) fn pack(requests: impl Iterator<Item = QueuedRequest>, server: &Profi
             continue;
         };
         let cost = if queued.request.alone { MAX_STEPS } else { step.cost() };
-        let is_peer = |other: &Call| {
-            std::ptr::eq(other.script, step.script) && (server.single || server.cluster && other.slot == step.slot)
-        };
+        let is_peer =
+            |other: &Call| step.may_share_a_call(other) && (server.single || server.cluster && other.slot == step.slot);
         match batches.iter_mut().rfind(|(batch, _)| batch[0].call().is_some_and(is_peer)) {
             Some((batch, room)) if cost <= *room => {
                 *room -= cost;
@@ -51,10 +50,10 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, with_source: bo
     let script = match &batch[0].request.work {
         Work::Script(call) => call.script,
         Work::Command(command) => return (**command).clone(),
-        Work::Connect => return redis::cmd("PING"),
+        Work::Connect | Work::Reads { .. } => return redis::cmd("PING"),
     };
     let calls: Vec<&Call> = batch.iter().filter_map(QueuedRequest::call).collect();
-    let mut command = Cmd::with_capacity(6 + 6 * batch.len(), 64 + calls.iter().map(|call| call.size()).sum::<usize>());
+    let mut command = Cmd::with_capacity(6 + 7 * batch.len(), 64 + calls.iter().map(|call| call.size()).sum::<usize>());
     // Not SCRIPT LOAD, which some services deny and proxies cannot route.
     if with_source || batch.iter().any(|queued| queued.with_source) {
         command.arg("EVAL").arg(script.source);

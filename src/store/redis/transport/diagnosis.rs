@@ -118,7 +118,7 @@ impl Transport {
         let address = listener::address(self, endpoint).await?;
         let (connection, _events) =
             PubSubConnection::open(address, &self.settings.certificates, profile.sharded).await?;
-        let subscribed = connection.subscribe(channel).await;
+        let subscribed = connection.subscribe(channel, false).await;
         subscribed.map_err(|error| failure::from_client(&profile.address, error))
     }
 }

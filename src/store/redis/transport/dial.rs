@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -21,6 +21,8 @@ use crate::base::error::{Error, Result};
 /// The most pipelines that are unanswered on one connection. Its queue is given room for them all and for probes,
 /// since pipelines that had to wait for room could be reordered.
 pub(super) const MAX_IN_FLIGHT: usize = 48;
+
+const READ_BUFFER: usize = 64 << 10;
 
 /// What a transport connects to.
 #[derive(Clone)]
@@ -80,7 +82,9 @@ pub(super) async fn dial(
     config: AsyncConnectionConfig,
 ) -> Result<Connection> {
     let connecting = async {
-        MultiplexedConnection::new_with_config(info.redis_settings(), open(info, certificates).await?, config).await
+        // redis-rs reads a few kilobytes at a time, which for a page of values would be many system calls.
+        let stream = BufReader::with_capacity(READ_BUFFER, open(info, certificates).await?);
+        MultiplexedConnection::new_with_config(info.redis_settings(), stream, config).await
     };
     let (requests, driver) = connecting.await.map_err(|error| failure::from_greeting(info.addr(), error))?;
     Ok(Connection { requests, driver: Driver(Some(Box::pin(driver))) })

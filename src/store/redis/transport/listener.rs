@@ -191,9 +191,9 @@ impl Listener {
         let now = Instant::now();
         let due = self.entries.iter().filter(|(_, entry)| entry.due.is_some_and(|due| due <= now));
         let due: Vec<String> = due.map(|(channel, _)| channel.clone()).take(SUBSCRIBED_AT_ONCE).collect();
-        let answers = self
-            .exchange(async { Ok(join_all(due.iter().map(|channel| connection.clone().subscribe(channel))).await) })
-            .await?;
+        let subscribe = |name| connection.clone().subscribe(name, self.entries[name].subscription.channel.is_broadcast);
+        let answers = join_all(due.iter().map(String::as_str).map(subscribe));
+        let answers = self.exchange(async { Ok(answers.await) }).await?;
         for (channel, answer) in due.iter().zip(answers) {
             let Some(entry) = self.entries.get_mut(channel) else {
                 continue;
@@ -263,7 +263,10 @@ async fn deliver(
         match event {
             Event::Message { channel, payload } => {
                 if let Some(subscription) = transport.subscriptions.get(&channel) {
-                    subscription.state.deliver(reply::message(&payload));
+                    match reply::changed_record(&payload) {
+                        Some(record) => subscription.state.deliver_change(Some(record)),
+                        None => subscription.state.deliver(reply::message(&payload)),
+                    }
                 }
             }
             Event::Unsubscribed { channel } => {

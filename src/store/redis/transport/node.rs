@@ -12,6 +12,7 @@ use super::request::QueuedRequest;
 use super::router::Transport;
 use super::subscription::ChannelSubscription;
 use super::{link, listener};
+use crate::store::ServerId;
 
 /// What a node's tasks share. They do not keep the node itself, so they end
 /// once the router has let go of it.
@@ -26,6 +27,10 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
+    pub(super) fn id(&self) -> ServerId {
+        ServerId(std::ptr::from_ref(self).addr())
+    }
+
     pub(super) fn run_id(&self) -> Option<String> {
         self.profile.lock().as_ref()?.run_id.clone()
     }
@@ -33,7 +38,7 @@ impl Endpoint {
 
 pub(super) struct Node {
     pub(super) endpoint: Arc<Endpoint>,
-    links: [OnceLock<mpsc::UnboundedSender<QueuedRequest>>; 3],
+    links: [OnceLock<mpsc::UnboundedSender<QueuedRequest>>; 4],
     listener: OnceLock<mpsc::UnboundedSender<Arc<ChannelSubscription>>>,
 }
 

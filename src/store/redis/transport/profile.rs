@@ -24,6 +24,7 @@ pub(crate) struct Profile {
     /// Proven to be one Redis, so that different names may share a script call.
     pub(super) single: bool,
     pub(super) can_publish: bool,
+    pub(super) denies_plain_reads: bool,
     /// A proxy that closes the connection on a command that it does not know.
     pub(super) hangs_up: bool,
     /// The version that it reports, if that is before 6.2. Some that imitate Redis can do more than theirs says.
@@ -42,6 +43,11 @@ pub(crate) enum Sharding {
 }
 
 impl Profile {
+    /// It must be known not to be a proxy over several servers.
+    pub(super) fn takes_plain_reads(&self) -> bool {
+        (self.single || self.cluster) && !self.denies_plain_reads
+    }
+
     pub(super) fn sharding(&self) -> Sharding {
         match (self.single, self.hangs_up) {
             (true, _) => Sharding::None,

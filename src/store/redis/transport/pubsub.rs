@@ -60,16 +60,17 @@ impl PubSubConnection {
         Ok((Self::Plain(sink), events.boxed()))
     }
 
-    pub(super) async fn subscribe(mut self, channel: &str) -> RedisResult<()> {
+    pub(super) async fn subscribe(mut self, channel: &str, is_broadcast: bool) -> RedisResult<()> {
         match &mut self {
             Self::Plain(sink) => sink.subscribe(channel).await,
+            Self::Sharded(connection) if is_broadcast => connection.subscribe(channel).await,
             Self::Sharded(connection) => {
                 connection.send_packed_command(redis::cmd("SSUBSCRIBE").arg(channel)).await?.extract_error().map(drop)
             }
         }
     }
 
-    /// After an error the connection must not be used again.
+    /// After an error the connection must not be used again. A broadcast channel is kept for as long as its client.
     pub(super) async fn unsubscribe(mut self, channel: &str) -> RedisResult<()> {
         match &mut self {
             Self::Plain(sink) => sink.unsubscribe(channel).await,
@@ -97,7 +98,7 @@ fn sharded_event(push: PushInfo) -> Option<Event> {
     let mut words = push.data.into_iter().map(|word| redis::from_redis_value::<Vec<u8>>(word).ok());
     let channel = words.next()??;
     match push.kind {
-        PushKind::SMessage => Some(Event::Message { channel, payload: words.next()?? }),
+        PushKind::SMessage | PushKind::Message => Some(Event::Message { channel, payload: words.next()?? }),
         PushKind::SUnsubscribe => Some(Event::Unsubscribed { channel }),
         _ => None,
     }

@@ -26,6 +26,8 @@ pub(crate) enum Lane {
     Confirmed,
     /// Large values and slow reads.
     Bulk,
+    /// Plain reads, whose size cannot be bounded. They have only a quarter of the request timeout.
+    Reads,
 }
 
 /// Decides which request goes first when a connection is full. The first of these is the highest.
@@ -52,6 +54,12 @@ pub(crate) enum TokenUse {
 pub(super) enum Work {
     Script(Call),
     Command(Box<Cmd>),
+    /// Plain commands, all for the master of the slot. They are moved out when they are sent, which leaves their count.
+    Reads {
+        slot: Slot,
+        commands: Vec<Cmd>,
+        sent: usize,
+    },
     /// Answered as soon as there is a connection.
     Connect,
 }
@@ -101,6 +109,12 @@ impl Request {
         Self::new(Work::Command(Box::new(command)))
     }
 
+    /// The reply is a list of the answers, and then the server's time in ms. It has no answers if the server cannot be
+    /// read in this way, or the connection broke.
+    pub(crate) fn reads(slot: Slot, commands: Vec<Cmd>) -> Self {
+        Self { is_dropped_with_caller: true, ..Self::new(Work::Reads { slot, commands, sent: 0 }).on(Lane::Reads) }
+    }
+
     pub(crate) fn connect() -> Self {
         Self::new(Work::Connect).ranked(Rank::Renewal)
     }
@@ -125,7 +139,10 @@ impl Request {
 
     /// Callers keep the same timeout. Failing a little before them lets them say which server was silent.
     pub(super) fn time_allowed(&self, timeout: Duration) -> Duration {
-        timeout - (timeout / 4).min(Duration::from_millis(100)) + self.extra_time
+        match self.lane {
+            Lane::Reads => timeout / 4,
+            _ => timeout - (timeout / 4).min(Duration::from_millis(100)) + self.extra_time,
+        }
     }
 
     /// For a lease of `ttl`: a silent connection is replaced while there is
@@ -142,7 +159,7 @@ pub(crate) struct Reply {
     /// An earlier copy of the request may have run too.
     pub(crate) resent: bool,
     /// On the confirmed lane, why the write does not count.
-    pub(crate) unconfirmed: Option<Error>,
+    pub(crate) unconfirmed: Option<Box<Error>>,
     pub(crate) server: Arc<Profile>,
     /// It is exact for a request that [identifies](Request::identifies) its server, and otherwise the last that was seen.
     pub(crate) instance: Instance,
@@ -150,6 +167,11 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    pub(super) fn new(value: Value, server: &Arc<Profile>, instance: &Instance) -> Self {
+        let (server, instance) = (server.clone(), instance.clone());
+        Self { value, resent: false, unconfirmed: None, server, instance, left_backlog: None }
+    }
+
     /// Fails if the replicas that were asked for did not confirm the write.
     pub(crate) fn confirmed(self) -> Result<Self> {
         match self.unconfirmed {
@@ -222,7 +244,11 @@ impl QueuedRequest {
 
     /// `None` if it is for one particular node.
     pub(super) fn slot(&self) -> Option<Slot> {
-        self.call().map(|call| call.slot)
+        match &self.request.work {
+            Work::Script(call) => Some(call.slot),
+            Work::Reads { slot, .. } => Some(*slot),
+            Work::Command(_) | Work::Connect => None,
+        }
     }
 
     pub(super) fn answer(&mut self, reply: Result<Reply>) {

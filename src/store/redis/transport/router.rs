@@ -20,8 +20,8 @@ use super::subscription::{Channel, ChannelSubscription, Subscriptions};
 use super::tasks::Tasks;
 use super::url::Url;
 use crate::base::error::{Error, Result};
-use crate::store::Subscriber;
 use crate::store::redis::protocol::slot::Slot;
+use crate::store::{ServerId, Subscriber};
 
 pub(crate) struct Transport {
     pub(super) settings: Settings,
@@ -177,11 +177,15 @@ impl Transport {
     }
 
     pub(super) fn route(self: &Arc<Self>, queued: QueuedRequest) {
-        self.node_of(queued.slot().unwrap_or_default()).send(self, queued);
+        self.with_node(queued.slot().unwrap_or_default(), |node| node.send(self, queued));
     }
 
     pub(crate) fn backlog_moved(&self, slot: Slot) -> Option<Instant> {
         *self.node_of(slot).endpoint.backlog_moved.lock()
+    }
+
+    pub(crate) fn server_of(&self, slot: Slot) -> ServerId {
+        self.with_node(slot, |node| node.endpoint.id())
     }
 
     pub(super) fn routes_to(&self, slot: Slot, endpoint: &Arc<Endpoint>) -> bool {
@@ -189,7 +193,15 @@ impl Transport {
     }
 
     fn node_of(&self, slot: Slot) -> Arc<Node> {
-        self.map.read().master_of(slot).unwrap_or(&self.seeds[0]).clone()
+        self.with_node(slot, Arc::clone)
+    }
+
+    /// `work` must not use the map.
+    fn with_node<T>(&self, slot: Slot, work: impl FnOnce(&Arc<Node>) -> T) -> T {
+        match self.following_cluster.load(Ordering::Relaxed) {
+            true => work(self.map.read().master_of(slot).unwrap_or(&self.seeds[0])),
+            false => work(&self.seeds[0]),
+        }
     }
 
     /// Follows MOVED or ASK. `to` is `<slot> <host>:<port>`.
@@ -200,10 +212,10 @@ impl Transport {
                 from.source
             ))));
         };
+        self.follow_cluster();
         (queued.asking, queued.request.alone) = (ask, queued.request.alone || ask);
         node.send(self, queued);
         if !ask {
-            self.follow_cluster();
             self.check_topology();
         }
     }

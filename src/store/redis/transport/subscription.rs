@@ -8,11 +8,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::store::redis::protocol::slot::Slot;
-use crate::store::{MessageHandler, Subscriber, Subscription};
+use crate::store::{Handler, Subscriber, Subscription};
 
 pub(crate) struct Channel {
     pub(crate) name: String,
-    pub(crate) handler: Option<MessageHandler>,
+    pub(crate) handler: Option<Handler>,
+    /// Its messages go to every node of a cluster, even where others stay on their shard.
+    pub(crate) is_broadcast: bool,
     /// How long to stay subscribed with nobody interested.
     pub(crate) linger: Duration,
 }

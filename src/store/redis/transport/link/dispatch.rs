@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use redis::{ServerError, Value};
 
-use super::Link;
 use super::session::InFlight;
+use super::{Link, reads};
 use crate::base::error::{Error, Result};
 use crate::store::redis::protocol::batch;
 use crate::store::redis::protocol::reply;
@@ -23,7 +23,8 @@ pub(super) fn pipeline(
 ) -> Result<()> {
     let unconfirmed = match link.lane {
         Lane::Confirmed => confirmation(link, server, values.pop().unwrap_or_default()).err(),
-        _ => None,
+        Lane::Reads => return reads::dispatch(link, server, sent.batches, values),
+        Lane::Locks | Lane::Bulk => None,
     };
     let mut dispatch = Dispatch { link, server, unconfirmed, again: Vec::new(), demoted: None };
     let mut values = values.into_iter();
@@ -122,15 +123,9 @@ impl Dispatch<'_> {
     }
 
     fn succeed(&self, mut queued: QueuedRequest, value: Value) {
-        let (resent, unconfirmed) = (queued.may_have_run, self.unconfirmed.clone());
-        queued.answer(Ok(Reply {
-            value,
-            resent,
-            unconfirmed,
-            left_backlog: queued.left_backlog,
-            server: self.server.clone(),
-            instance: self.link.instance.clone(),
-        }));
+        let (resent, unconfirmed) = (queued.may_have_run, self.unconfirmed.clone().map(Box::new));
+        let reply = Reply::new(value, self.server, &self.link.instance);
+        queued.answer(Ok(Reply { resent, unconfirmed, left_backlog: queued.left_backlog, ..reply }));
     }
 
     fn fail(&mut self, requests: impl IntoIterator<Item = QueuedRequest>, error: Error) {

@@ -7,6 +7,7 @@ mod admission;
 mod dials;
 mod dispatch;
 mod ranked;
+mod reads;
 mod replies;
 mod session;
 
@@ -170,6 +171,7 @@ impl Link {
             Lane::Locks => for_lease,
             Lane::Confirmed => for_lease + self.replica_wait(),
             Lane::Bulk => timeout + queued.request.extra_time,
+            Lane::Reads => timeout / 4,
         };
         // A link that is known to be slow is not mistaken for a dead one.
         silence_limit.max((self.round_trip * 3).min(timeout))

@@ -13,9 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use super::admission::{Admission, Decision, Load};
 use super::replies::{Replies, is_closed};
-use super::{Link, TICK, dispatch};
+use super::{Link, TICK, dispatch, reads};
 use crate::base::error::Error;
-use crate::store::Instance;
 use crate::store::redis::protocol::call::Call;
 use crate::store::redis::transport::batch::{self, Batch};
 use crate::store::redis::transport::dial::{MAX_IN_FLIGHT, Source};
@@ -91,6 +90,7 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
             break Error::unavailable("the connection was closed while it was idle");
         }
         while session.in_flight.len() < max_in_flight
+            && !session.link.outbox.is_empty()
             && session.link.dials.is_empty()
             && !session.may_fill_up()
             && let Some(pipeline) = session.flush(MAX_IN_FLIGHT / max_in_flight * MAX_REQUESTS_IN_A_PIPELINE)
@@ -134,19 +134,13 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
     Some(error)
 }
 
-/// Answers a request that need not go to the server.
-fn answer_here(queued: &mut QueuedRequest, value: Value, server: &Arc<Profile>, instance: &Instance) {
-    let (server, instance) = (server.clone(), instance.clone());
-    queued.answer(Ok(Reply { value, resent: false, unconfirmed: None, server, instance, left_backlog: None }));
-}
-
 impl Session<'_> {
     fn admit(&mut self, queued: QueuedRequest) {
         match self.admission.admit(queued) {
             Decision::Now(queued) => self.link.outbox.push_back(queued),
             Decision::Later => {}
             Decision::Needless(mut release) => {
-                answer_here(&mut release, Value::BulkString("gone".into()), &self.server, &self.link.instance);
+                release.answer(Ok(Reply::new(Value::BulkString("gone".into()), &self.server, &self.link.instance)));
             }
         }
     }
@@ -206,16 +200,32 @@ impl Session<'_> {
                 return None;
             }
             let requests = self.link.outbox.drain(..count).filter_map(|mut queued| {
-                if matches!(queued.request.work, Work::Connect) {
-                    answer_here(&mut queued, Value::Nil, &self.server, &self.link.instance);
+                let is_for_here = match queued.request.work {
+                    Work::Connect => true,
+                    Work::Reads { .. } => !self.server.takes_plain_reads(),
+                    Work::Script(_) | Work::Command(_) => false,
+                };
+                if is_for_here {
+                    queued.answer(Ok(Reply::new(Value::Nil, &self.server, &self.link.instance)));
                 }
                 (!queued.is_answered()).then_some(queued)
             });
-            batches = batch::pack(requests, &self.server);
+            batches = match self.link.lane {
+                Lane::Reads => Vec::from_iter(Some(requests.collect()).filter(|all: &Batch| !all.is_empty())),
+                _ => batch::pack(requests, &self.server),
+            };
         }
+        let pipeline = match self.link.lane {
+            Lane::Reads => reads::pipeline(&mut batches[0], &self.server, &self.link.transport.settings.prefix),
+            _ => self.pipeline_of(&batches),
+        };
+        self.in_flight.push_back(InFlight { load: Load::of(batches.iter().flatten()), batches, sent: Instant::now() });
+        Some(pipeline)
+    }
 
+    fn pipeline_of(&mut self, batches: &[Batch]) -> Pipeline {
         let mut pipeline = Pipeline::with_capacity(batches.len());
-        for batch in &batches {
+        for batch in batches {
             if batch[0].asking {
                 pipeline.cmd("ASKING");
             }
@@ -227,8 +237,7 @@ impl Session<'_> {
             let millis = self.link.replica_wait().as_millis().max(1);
             pipeline.cmd("WAIT").arg(self.link.transport.settings.min_replicas).arg(millis.to_string());
         }
-        self.in_flight.push_back(InFlight { load: Load::of(batches.iter().flatten()), batches, sent: Instant::now() });
-        Some(pipeline)
+        pipeline
     }
 
     async fn on_reply(&mut self, values: Vec<Value>) -> Result<(), Error> {

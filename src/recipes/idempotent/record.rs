@@ -1,0 +1,84 @@
+//! Looks at the record of a submission, and removes it.
+
+use std::time::Duration;
+
+use super::Idempotent;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::engine::Wait;
+use crate::recipes::handle::with_ttl;
+use crate::recipes::value::{self, Value};
+use crate::store::{Found, Record};
+
+/// A run that has just stored its result releases its lock within about this time.
+const RELEASE_WAIT: Duration = Duration::from_millis(250);
+
+/// What Redis has for the key of a submission, from [`Idempotent::lookup`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recorded<V> {
+    /// The SHA-256 of what was submitted, in hexadecimal.
+    pub fingerprint: String,
+    /// The work is running now, and has no result yet.
+    pub in_progress: bool,
+    /// It is `None` while the work runs, and for a result that [could not be kept](Idempotent::max_bytes).
+    pub result: Option<V>,
+}
+
+impl Idempotent {
+    /// What has become of this key, whatever its fingerprint. It gives `None` if the next submission would run.
+    /// Cancelling it has no effect.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let client = redlatch::Client::in_memory();
+    /// let order = client.idempotent("order-1");
+    /// let _ = order.run(|_| async { std::io::Result::Ok("placed".to_string()) }).await??;
+    /// assert_eq!(order.lookup::<String>().await?.unwrap().result.as_deref(), Some("placed"));
+    ///
+    /// assert!(order.forget().await?);
+    /// assert_eq!(order.lookup::<String>().await?, None);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Conflict`](ErrorKind::Conflict) if the result does not decode, and [those of any request](crate::Client#errors).
+    pub async fn lookup<V: Value>(&self) -> Result<Option<Recorded<V>>> {
+        let handle = self.handle()?;
+        let _work = handle.engine.begin()?;
+        let snapshot = handle.read().await?.snapshot;
+        match snapshot.record {
+            Some(Record::Submitted { fingerprint, result }) => {
+                let result = result.map(|body| value::decode(&self.key, body)).transpose()?;
+                Ok(Some(Recorded { fingerprint: fingerprint.into(), in_progress: false, result }))
+            }
+            Some(_) => Err(handle.key.unreadable()),
+            None => {
+                let running = snapshot.holder.and_then(|holder| holder.role.label);
+                Ok(running.map(|label| Recorded { fingerprint: (*label).into(), in_progress: true, result: None }))
+            }
+        }
+    }
+
+    /// Removes the record, so that the next submission of this key runs the work again. Returns false if there was none.
+    /// If this fails or is cancelled, it may or may not have taken effect.
+    ///
+    /// # Errors
+    ///
+    /// [`Conflict`](ErrorKind::Conflict) if the work is running now, and [those of any request](crate::Client#errors).
+    pub async fn forget(&self) -> Result<bool> {
+        let handle = self.handle()?;
+        let _work = handle.engine.begin()?;
+        let Some(guard) = handle.lock(&handle.mutex(None, with_ttl(self.ttl))?, Wait::For(RELEASE_WAIT)).await? else {
+            return Err(Error::new(ErrorKind::Conflict, format!("the work for {:?} is running now", self.key)));
+        };
+        let had_record = handle.read_as(&guard).await?.snapshot.record.is_some();
+        let id = guard.raw.first.id();
+        if had_record && handle.retry(0, |records| records.forget(&handle.key, id)).await? == Found::Gone {
+            return Err(Error::unavailable("the key's lock was lost before its record could be removed"));
+        }
+        // Awaited, so that a prompt submission finds the key free.
+        let _ = guard.release().await;
+        Ok(had_record)
+    }
+}
