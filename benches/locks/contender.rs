@@ -19,6 +19,20 @@ static COMPARE_AND_DELETE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0")
 });
 
+/// A rival's settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// The milliseconds between tries.
+    pub retry: u64,
+    pub nodelay: bool,
+}
+
+impl Tuning {
+    pub const fn retry(retry: u64) -> Self {
+        Self { retry, nodelay: true }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
     /// With its defaults, awaiting each release.
@@ -33,10 +47,9 @@ pub enum Contender {
     Group,
     All,
     /// SET NX PX and a compare-and-delete script, polling each millisecond behind an in-process mutex.
-    Raw,
-    /// With this many milliseconds between tries.
-    Rslock(u64),
-    Distkit(u64),
+    Raw(Tuning),
+    Rslock(Tuning),
+    Distkit(Tuning),
     /// tokio's mutex, which no lock across processes can beat.
     InProcess,
 }
@@ -53,21 +66,31 @@ impl FromStr for Contender {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let retry = text.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
-        let all = [Self::Redlatch, Self::Fair, Self::Raw, Self::Rslock(retry), Self::Distkit(retry)];
+        let tuning = Tuning { retry, nodelay: text.contains("true") };
+        let all = [Self::Redlatch, Self::Fair, Self::Raw(tuning), Self::Rslock(tuning), Self::Distkit(tuning)];
         all.into_iter().find(|contender| contender.to_string() == text).ok_or_else(|| text.into())
     }
 }
 
-/// With TCP_NODELAY, so that no rival loses to Nagle's algorithm.
-fn redis_client(url: &str) -> redis::Client {
+fn redis_client(url: &str, nodelay: bool) -> redis::Client {
     let info = url.into_connection_info().unwrap();
-    let tcp = info.tcp_settings().clone().set_nodelay(true);
+    let tcp = info.tcp_settings().clone().set_nodelay(nodelay);
     redis::Client::open(info.set_tcp_settings(tcp)).unwrap()
 }
 
+/// Without TCP_NODELAY, the kernel joins small writes, which can be faster when many tasks share the connection.
+pub async fn connection_with(url: &str, nodelay: bool) -> MultiplexedConnection {
+    let config = redis::AsyncConnectionConfig::new().set_connection_timeout(Some(TTL)).set_response_timeout(Some(TTL));
+    redis_client(url, nodelay).get_multiplexed_async_connection_with_config(&config).await.unwrap()
+}
+
 pub async fn connection(url: &str) -> MultiplexedConnection {
-    let config = redis::AsyncConnectionConfig::new().set_response_timeout(Some(TTL));
-    redis_client(url).get_multiplexed_async_connection_with_config(&config).await.unwrap()
+    connection_with(url, true).await
+}
+
+/// One with TCP_NODELAY, and one without.
+pub async fn connections(url: &str) -> [MultiplexedConnection; 2] {
+    [connection_with(url, true).await, connection_with(url, false).await]
 }
 
 /// Servers that were just started grant only unanimously until they have been up this long.
@@ -92,14 +115,15 @@ pub enum Session {
 impl Session {
     pub async fn open(contender: Contender, urls: &[String]) -> Self {
         match contender {
-            Contender::Raw => Self::Raw(connection(&urls[0]).await),
-            Contender::Rslock(retry) => {
-                let mut manager = rslock::LockManager::from_clients(urls.iter().map(|url| redis_client(url)).collect());
+            Contender::Raw(Tuning { nodelay, .. }) => Self::Raw(connection_with(&urls[0], nodelay).await),
+            Contender::Rslock(Tuning { retry, nodelay }) => {
+                let mut manager =
+                    rslock::LockManager::from_clients(urls.iter().map(|url| redis_client(url, nodelay)).collect());
                 manager.set_retry(u32::MAX, Duration::from_millis(retry));
                 Self::Rslock(manager)
             }
-            Contender::Distkit(retry) => Self::Distkit(
-                redis_client(&urls[0]).get_connection_manager().await.unwrap(),
+            Contender::Distkit(Tuning { retry, nodelay }) => Self::Distkit(
+                redis_client(&urls[0], nodelay).get_connection_manager().await.unwrap(),
                 Duration::from_millis(retry),
             ),
             Contender::InProcess => Self::InProcess,

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::contender::Contender::{self, Distkit, Raw, Redlatch, Rslock};
+use crate::contender::Tuning;
 use crate::contender::connection;
 use crate::load::warmed_up;
 use crate::report::{ROUNDS, median, row, table, times, whole};
@@ -67,7 +68,13 @@ async fn idle_pings(url: String) -> Vec<f64> {
 }
 
 pub async fn compare(bench: &Bench) {
-    let contenders = [Redlatch, Raw, Rslock(1), Rslock(2), Distkit(1)];
+    let contenders = [
+        Redlatch,
+        Raw(Tuning::retry(1)),
+        Rslock(Tuning::retry(1)),
+        Rslock(Tuning::retry(2)),
+        Distkit(Tuning::retry(1)),
+    ];
     let (mut pings, mut samples) = (Vec::new(), contenders.map(|_| Vec::new()));
     for _ in 0..3 * ROUNDS {
         pings.extend(tokio::spawn(idle_pings(bench.urls[0].clone())).await.unwrap());

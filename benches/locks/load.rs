@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use redis::AsyncTypedCommands;
 use redis::aio::MultiplexedConnection;
 
-use crate::contender::{Contender, Handle, Session, connection};
+use crate::contender::{Contender, Handle, Session, Tuning, connection};
 use crate::report::median;
 use crate::worker::Worker;
 
@@ -189,10 +189,11 @@ impl Load {
         results
     }
 
-    /// The pause between tries at which a polling rival is fastest under this load.
-    pub async fn best(self, rival: fn(u64) -> Contender, urls: &[String]) -> Contender {
-        let settings = [1, 3, 10, 30].map(rival);
-        let results = self.compare_over(1, &settings, urls).await;
+    /// The rival at its fastest under this load: with TCP_NODELAY or without, and with one of these pauses between tries.
+    pub async fn best(self, rival: fn(Tuning) -> Contender, retries: &[u64], urls: &[String]) -> Contender {
+        let tunings = retries.iter().flat_map(|&retry| [true, false].map(|nodelay| Tuning { retry, nodelay }));
+        let settings: Vec<_> = tunings.map(rival).collect();
+        let results = self.compare_over(if retries.len() == 1 { 5 } else { 1 }, &settings, urls).await;
         settings.into_iter().zip(results).max_by(|a, b| a.1.rate().total_cmp(&b.1.rate())).unwrap().0
     }
 }

@@ -3,6 +3,7 @@
 //! `cargo bench` runs every section; `cargo bench -- hot redlock` runs those named.
 //! `--chart FILE` says where to draw the chart. The plot of the overload section goes beside it.
 
+mod cache;
 mod chart;
 mod contender;
 mod crowd;
@@ -11,11 +12,14 @@ mod handover;
 mod holding;
 mod large;
 mod load;
+mod orders;
 mod overload;
 mod plot;
 mod quorum;
+mod race;
 mod report;
 mod server;
+mod stock;
 mod throughput;
 mod worker;
 
@@ -77,7 +81,24 @@ async fn main() {
         overload::many_clients(&near).await;
     }
     if wanted("large") {
-        large::longest_scripts(&near).await;
+        let favoured = Bench::start_with_priority().await;
+        large::longest_scripts(&favoured).await;
+        overload::longest_scripts(&favoured).await;
+    }
+    if wanted("orders") {
+        orders::compare(&near).await;
+    }
+    if wanted("stock") {
+        stock::speed(&near).await;
+    }
+    if wanted("million") {
+        stock::a_million(&Bench::start_with_priority().await).await;
+    }
+    if wanted("cache") {
+        cache::speed(&near).await;
+    }
+    if wanted("outage") {
+        cache::outage(&near).await;
     }
     if wanted("holding") {
         holding::growth(&near).await;

@@ -99,8 +99,6 @@ pub async fn sweep(bench: &Bench) -> Vec<Panel> {
         let heads =
             ["Lock", "Grants a second with 16", "1,000", "20,000", "100,000", "Other name, p99", last, "Error or loss"];
         table(&title, &heads);
-        bench.watch_for_slow_commands(LONG_SCRIPT).await;
-        bench.take_tally().await;
         let mut lines = Vec::new();
         for kind in kinds() {
             let (mut crowd, mut figures) = (Processes::start(bench, processes, 1, kind, is_patient).await, Vec::new());
@@ -123,11 +121,28 @@ pub async fn sweep(bench: &Bench) -> Vec<Panel> {
             row(&cells);
             lines.push(Line { label: kind, rates: figures.iter().map(|figures| figures.rate).collect() });
         }
-        let (slow, calls) = (bench.slow_scripts().await, bench.take_tally().await.script_calls);
-        println!("\nOf {} script calls, {} took over 5 ms.", whole(calls), slow.len());
         panels.push(Panel { title, lines });
     }
     panels
+}
+
+pub async fn longest_scripts(bench: &Bench) {
+    table("Scripts under a crowd, for every kind", &["Crowd", "Script calls", "Over 5 ms", "Longest"]);
+    for (crowd, clients, tasks, is_patient) in [
+        ("20,000 patient tasks", 1, 20_000, true),
+        ("1,000 impatient tasks", 1, 1_000, false),
+        ("200 clients of 50 tasks", 200, 10_000, true),
+    ] {
+        bench.watch_for_slow_commands(Duration::from_micros(500)).await;
+        bench.take_tally().await;
+        for kind in kinds() {
+            Processes::start(bench, 1, clients, kind, is_patient).await.with_tasks(tasks).await;
+        }
+        let (slow, calls) = (bench.slow_scripts().await, bench.take_tally().await.script_calls);
+        let (long, longest) =
+            (slow.iter().filter(|&&took| took > LONG_SCRIPT).count(), slow.iter().max().copied().unwrap_or_default());
+        row(&[crowd.into(), whole(calls), long.to_string(), format!("{longest:.1?}")]);
+    }
 }
 
 pub async fn many_clients(bench: &Bench) {

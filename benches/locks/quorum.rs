@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::chart::Bar;
 use crate::contender::Contender::{self, Redlatch, Rslock};
+use crate::contender::Tuning;
 use crate::contender::{MAX_TTL, Session};
 use crate::load::{Load, warmed_up};
 use crate::report::{ROUNDS, median, row, table, times, whole};
@@ -25,7 +26,8 @@ pub async fn by_size() -> Option<Bar> {
     for masters in [3, 5, 7, 9, 11] {
         let mut cells = vec![masters.to_string()];
         for tasks in [1, 64] {
-            let rounds = Load::OwnNames { tasks }.compare(&[Redlatch, Rslock(1)], &deployment.urls()[..masters]).await;
+            let (load, urls) = (Load::OwnNames { tasks }, &deployment.urls()[..masters]);
+            let rounds = load.compare(&[Redlatch, load.best(Rslock, &[1], urls).await], urls).await;
             let ratio = rounds[0].over(&rounds[1]);
             cells.extend([whole(rounds[0].rate()), whole(rounds[1].rate()), times(ratio)]);
             if (masters, tasks) == (5, 64) {
@@ -54,7 +56,7 @@ async fn latency(session: &Session, name: &str) -> f64 {
 
 pub async fn with_one_frozen() {
     let deployment = seasoned(5).await;
-    let contenders: [(Contender, &str); 2] = [(Redlatch, "redlatch"), (Rslock(1), "rslock")];
+    let contenders: [(Contender, &str); 2] = [(Redlatch, "redlatch"), (Rslock(Tuning::retry(1)), "rslock")];
     let mut samples = contenders.map(|_| Vec::new());
     for round in 0..ROUNDS {
         for ((contender, name), samples) in contenders.iter().zip(&mut samples) {

@@ -9,7 +9,7 @@ use crate::contender::connection;
 use crate::delay;
 
 pub struct Bench {
-    server: Server,
+    pub server: Server,
     pub urls: Vec<String>,
     /// Empty, or words for a title.
     pub distance: String,
@@ -51,6 +51,25 @@ impl Bench {
 
     async fn query<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
         redis::Cmd::new().arg(command).query_async(&mut connection(&self.server.url()).await).await.unwrap()
+    }
+
+    pub async fn used_memory(&self) -> f64 {
+        self.info("memory").await.get("used_memory").unwrap()
+    }
+
+    /// For timing scripts. SLOWLOG also counts the time in which a server has no core, so this one is scheduled ahead of
+    /// its clients. That needs Linux and root.
+    pub async fn start_with_priority() -> Self {
+        let bench = Self::start(Duration::ZERO).await;
+        let process: String = bench.info("server").await.get("process_id").unwrap();
+        if !std::process::Command::new("chrt")
+            .args(["--fifo", "--pid", "1", &process])
+            .status()
+            .is_ok_and(|status| status.success())
+        {
+            println!("\nThe server could not be given priority, so its times include waits for a core.");
+        }
+        bench
     }
 
     pub async fn flush(&self) {

@@ -2,6 +2,7 @@
 
 use crate::chart::Bar;
 use crate::contender::Contender::{self, *};
+use crate::contender::Tuning;
 use crate::load::{Load, Measured, Rig, Rounds};
 use crate::report::{row, table, times, whole};
 use crate::server::Bench;
@@ -37,7 +38,9 @@ pub async fn uncontended(bench: &Bench) -> Vec<Bar> {
         ("64 tasks, own names", 64, Redlatch),
     ] {
         let load = Load::OwnNames { tasks };
-        let results = load.compare(&[ours, Raw, Rslock(1), Distkit(1)], &bench.urls).await;
+        let best = async |rival| load.best(rival, &[1], &bench.urls).await;
+        let results =
+            load.compare(&[ours, best(Raw).await, best(Rslock).await, best(Distkit).await], &bench.urls).await;
         let [rate, raw, rslock, distkit] = [0, 1, 2, 3].map(|contender| results[contender].rate());
         let [requests, _, p99] = traffic(bench, load, ours).await;
         row(&[
@@ -61,8 +64,9 @@ pub async fn contended(bench: &Bench) -> Vec<Bar> {
         [("One hot name, 64 tasks", 1, 64), ("One hot name, 4 processes of 16 tasks", 4, 16)]
     {
         let load = Load::Hot { processes, tasks };
-        let (rslock, distkit) = (load.best(Rslock, &bench.urls).await, load.best(Distkit, &bench.urls).await);
-        let contenders = [Redlatch, Raw, rslock, distkit, InProcess];
+        let best = async |rival| load.best(rival, &[1, 3, 10, 30], &bench.urls).await;
+        let contenders =
+            [Redlatch, load.best(Raw, &[1], &bench.urls).await, best(Rslock).await, best(Distkit).await, InProcess];
         let results = load.compare(&contenders[..if processes == 1 { 5 } else { 4 }], &bench.urls).await;
 
         table(
@@ -84,9 +88,10 @@ pub async fn contended(bench: &Bench) -> Vec<Bar> {
 pub fn name(contender: Contender) -> String {
     match contender {
         // It sleeps a whole number of milliseconds below its setting.
-        Rslock(1) => "rslock, retrying with no pause".into(),
-        Rslock(retry) => format!("rslock, retry {retry} ms"),
-        Distkit(retry) => format!("distkit, retry {retry} ms"),
+        Rslock(Tuning { retry: 1, .. }) => "rslock, retrying with no pause".into(),
+        Rslock(Tuning { retry, .. }) => format!("rslock, retry {retry} ms"),
+        Raw(_) => "raw".into(),
+        Distkit(Tuning { retry, .. }) => format!("distkit, retry {retry} ms"),
         InProcess => "in-process mutex (the limit)".into(),
         other => other.to_string().to_lowercase(),
     }

@@ -6,7 +6,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
 use crate::contender::connection;
-use crate::{crowd, handover, holding, load};
+use crate::{crowd, handover, holding, load, orders};
 
 pub const FLAG: &str = "--worker";
 
@@ -67,6 +67,7 @@ pub async fn serve(args: &[String]) {
             }
         }
         "crowd" => crowd::serve(urls, &args[2..]).await,
+        "orders" => orders::serve(urls, &args[2..]).await,
         "wait" => handover::wait_when_prompted(args[2].parse().unwrap(), urls).await,
         "hold" => holding::hold(urls, args[2].parse().unwrap(), args[3].parse().unwrap()).await,
         "queue" => holding::queue(urls, args[2].parse().unwrap()).await,
