@@ -15,6 +15,7 @@ use super::driver::Connection;
 use super::node::Endpoint;
 use super::profile::{self, Profile};
 use super::pubsub::PubSubConnection;
+use super::request::Lane;
 use super::router::Transport;
 use super::{failure, listener};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -83,7 +84,7 @@ impl Transport {
     async fn examine(&self, endpoint: &Arc<Endpoint>) -> Result<Facts> {
         // As for a server that is known, so that one which forbids a command gets its whole list.
         let known = Some(Arc::default());
-        let (connection, profile) = profile::connect(&endpoint.source, &self.settings, known).await?;
+        let (connection, profile) = profile::connect(&endpoint.source, &self.settings, known, Lane::Locks).await?;
         let mut server = Probe { connection, probe: self.probe_name_on(endpoint), profile };
         let asked = Instant::now();
         server.ask(&redis::cmd("PING")).await?;

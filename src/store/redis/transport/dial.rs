@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::driver::{Connection, Driver};
+use super::request::Lane;
 use super::sentinel::Sentinels;
 use super::tls::Certificates;
 use super::url::Url;
@@ -22,6 +23,8 @@ use crate::base::error::{Error, Result};
 /// since pipelines that had to wait for room could be reordered.
 pub(super) const MAX_IN_FLIGHT: usize = 48;
 
+/// redis-rs reads a few kilobytes at a time, which for a page of cached values would be many system calls. No other lane
+/// has this buffer, since a client of a cluster has many connections.
 const READ_BUFFER: usize = 64 << 10;
 
 /// What a transport connects to.
@@ -49,10 +52,10 @@ impl Source {
         }
     }
 
-    pub(super) async fn dial(&self, certificates: &Certificates) -> Result<Connection> {
+    pub(super) async fn dial(&self, certificates: &Certificates, lane: Lane) -> Result<Connection> {
         match self {
-            Self::Fixed(info) => dial(info, certificates, untimed()).await,
-            Self::Master(sentinels) => dial(&sentinels.master().await?, certificates, untimed()).await,
+            Self::Fixed(info) => dial(info, certificates, untimed(), lane).await,
+            Self::Master(sentinels) => dial(&sentinels.master().await?, certificates, untimed(), lane).await,
             Self::Pool(pool) => pool::dial(pool).await.map_err(|error| failure::from_client(&self.to_string(), error)),
         }
     }
@@ -80,10 +83,13 @@ pub(super) async fn dial(
     info: &ConnectionInfo,
     certificates: &Certificates,
     config: AsyncConnectionConfig,
+    lane: Lane,
 ) -> Result<Connection> {
     let connecting = async {
-        // redis-rs reads a few kilobytes at a time, which for a page of values would be many system calls.
-        let stream = BufReader::with_capacity(READ_BUFFER, open(info, certificates).await?);
+        let mut stream = open(info, certificates).await?;
+        if lane == Lane::Reads {
+            stream = Box::new(BufReader::with_capacity(READ_BUFFER, stream));
+        }
         MultiplexedConnection::new_with_config(info.redis_settings(), stream, config).await
     };
     let (requests, driver) = connecting.await.map_err(|error| failure::from_greeting(info.addr(), error))?;

@@ -6,6 +6,7 @@ use redis::{InfoDict, RedisResult, Value};
 
 use super::dial::Source;
 use super::driver::Connection;
+use super::request::Lane;
 use super::{Settings, failure};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::redis::protocol::keys::probe_name;
@@ -62,18 +63,19 @@ pub(super) async fn connect(
     source: &Source,
     settings: &Settings,
     known: Option<Arc<Profile>>,
+    lane: Lane,
 ) -> Result<(Connection, Profile)> {
-    let mut connection = source.dial(&settings.certificates).await?;
+    let mut connection = source.dial(&settings.certificates, lane).await?;
     if let Ok(profile) = probe(&mut connection, source, settings, known.as_deref()).await {
         return Ok((connection, profile?));
     }
     // A network that resets connections for a while must not be taken for a proxy. So this time the probe follows a PING.
-    let mut connection = dial_and_ping(source, settings).await?;
+    let mut connection = dial_and_ping(source, settings, lane).await?;
     if let Ok(profile) = probe(&mut connection, source, settings, known.as_deref()).await {
         return Ok((connection, profile?));
     }
     // Some proxies hang up on any command that they do not know. Assume the least.
-    let (mut connection, address) = (dial_and_ping(source, settings).await?, source.to_string());
+    let (mut connection, address) = (dial_and_ping(source, settings, lane).await?, source.to_string());
     if settings.several_seeds {
         return Err(no_cluster(&address));
     }
@@ -87,8 +89,8 @@ pub(super) async fn connect(
     Ok((connection, Profile { address, hangs_up: true, ..Profile::default() }))
 }
 
-async fn dial_and_ping(source: &Source, settings: &Settings) -> Result<Connection> {
-    let (mut connection, address) = (source.dial(&settings.certificates).await?, source.to_string());
+async fn dial_and_ping(source: &Source, settings: &Settings, lane: Lane) -> Result<Connection> {
+    let (mut connection, address) = (source.dial(&settings.certificates, lane).await?, source.to_string());
     let pong = connection.send_packed_command(&redis::cmd("PING")).await.map_err(|error| match source {
         Source::Fixed(info) => failure::from_greeting(info.addr(), error),
         _ => failure::from_client(&address, error),

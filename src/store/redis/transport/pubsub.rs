@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::dial::{dial, dial_pubsub, untimed};
+use super::request::Lane;
 use super::tls::Certificates;
 use crate::base::error::Result;
 
@@ -41,7 +42,8 @@ impl PubSubConnection {
             let resp3 = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
             let (sender, mut pushes) = mpsc::unbounded_channel::<PushInfo>();
             let connection =
-                dial(&info.set_redis_settings(resp3), certificates, untimed().set_push_sender(sender)).await?;
+                dial(&info.set_redis_settings(resp3), certificates, untimed().set_push_sender(sender), Lane::Locks)
+                    .await?;
             // The driver runs for as long as the events are kept.
             let mut driver = JoinSet::from_iter(connection.driver.0);
             let events = stream::poll_fn(move |cx| match pushes.poll_recv(cx) {

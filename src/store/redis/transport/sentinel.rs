@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::dial::{dial, dial_pubsub, untimed, within};
 use super::driver::Connection;
+use super::request::Lane;
 use super::tasks::Tasks;
 use super::url::moved_to;
 use super::{Settings, failure};
@@ -99,7 +100,8 @@ impl Sentinels {
         failures: &mut u32,
     ) -> Result<std::convert::Infallible> {
         let (timeout, address) = (self.settings.request_timeout, sentinel.addr());
-        let mut connection = within(timeout, address, dial(sentinel, &self.settings.certificates, untimed())).await?;
+        let mut connection =
+            within(timeout, address, dial(sentinel, &self.settings.certificates, untimed(), Lane::Locks)).await?;
         let announcements = within(timeout, address, self.announcements(sentinel)).await;
         let mut announcements = announcements.unwrap_or_else(|_| stream::empty().boxed()).fuse();
         loop {

@@ -16,6 +16,7 @@ use crate::store::redis::transport::dial;
 use crate::store::redis::transport::driver::Connection;
 use crate::store::redis::transport::node::Endpoint;
 use crate::store::redis::transport::profile::{self, Profile};
+use crate::store::redis::transport::request::Lane;
 use crate::store::redis::transport::router::Transport;
 
 /// How a dial has ended, and how long it took.
@@ -42,6 +43,7 @@ impl Dials {
         &mut self,
         transport: &Arc<Transport>,
         endpoint: &Arc<Endpoint>,
+        lane: Lane,
         patience: Option<Duration>,
     ) {
         let waited = self.latest.map_or(Duration::MAX, |latest| latest.elapsed());
@@ -51,7 +53,7 @@ impl Dials {
         let (transport, endpoint, started) = (transport.clone(), endpoint.clone(), Instant::now());
         let attempt = async move {
             let known = endpoint.profile.lock().clone();
-            let connecting = profile::connect(&endpoint.source, &transport.settings, known);
+            let connecting = profile::connect(&endpoint.source, &transport.settings, known, lane);
             (dial::within(transport.settings.request_timeout, &endpoint.source, connecting).await, started.elapsed())
         };
         self.attempts.push(attempt.boxed());

@@ -120,7 +120,7 @@ impl Link {
                 return connected;
             }
             let patience = self.outbox.iter().map(|queued| self.silence_limit(queued)).min();
-            dials.add_if_due(&self.transport, &self.endpoint, patience);
+            dials.add_if_due(&self.transport, &self.endpoint, self.lane, patience);
             match self.queueing_until(tokio::time::timeout(TICK, dials.first())).await {
                 Ok(dialled) => self.replacement = Some(dialled),
                 Err(_) => self.check_outbox(),

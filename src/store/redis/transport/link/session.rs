@@ -289,7 +289,7 @@ impl Session<'_> {
         let link = &mut *self.link;
         // Their deadlines apply again, since the server is not answering others.
         link.outbox.extend(self.admission.drain());
-        link.dials.add_if_due(&link.transport, &link.endpoint, Some(silence_limit));
+        link.dials.add_if_due(&link.transport, &link.endpoint, link.lane, Some(silence_limit));
         link.transport.check_topology();
         let mut sent = self.in_flight.iter().flat_map(|pipeline| &pipeline.batches).flatten();
         if sent.any(|queued| link.has_moved(queued)) { Err(link.silence()) } else { Ok(()) }
