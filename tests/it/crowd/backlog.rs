@@ -11,6 +11,13 @@ use super::*;
 
 const MEGABYTE: usize = 1_000_000;
 
+/// The quickest round trip decides how much a connection carries, and on a busy machine the first few are slow.
+async fn learn_the_round_trip(client: &Client) {
+    for _ in 0..200 {
+        client.inspect("x").await.unwrap();
+    }
+}
+
 #[tokio::test]
 async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
@@ -39,6 +46,7 @@ async fn asks_whose_callers_have_gone_are_never_sent() {
     let server = Server::builder().process().start().await.unwrap();
     let relay = Relay::start(server.addr()).unwrap();
     let client = Client::builder(relay.url()).request_timeout(LONG).ttl(LONG).connect().await.unwrap();
+    learn_the_round_trip(&client).await;
     relay.set(Direction::Both, Flow::Hold);
     let mut tasks: JoinSet<_> = (0..3000).map(|name| client.mutex(name.to_string()).lock()).collect();
     eventually("most are in the backlog", async || client.stats().backlog == 3000 - 128).await;
@@ -67,10 +75,7 @@ async fn behind_a_backlog() -> (Server, Relay, Client, JoinSet<impl Sized>) {
     let server = Server::builder().process().start().await.unwrap();
     let relay = Relay::start(server.addr()).unwrap();
     let client = Client::connect(relay.url()).await.unwrap();
-    // The quickest round trip decides how much a connection carries.
-    for _ in 0..200 {
-        client.inspect("x").await.unwrap();
-    }
+    learn_the_round_trip(&client).await;
     relay.set(Direction::Requests, Flow::Delay(millis(50)));
     let tasks: JoinSet<_> = (0..20_000).map(|name| client.mutex(name.to_string()).ttl(LONG).try_lock()).collect();
     eventually("there is a backlog", async || client.stats().backlog > 15_000).await;
