@@ -14,6 +14,7 @@ use redlatch::{Client, Lock, Owner, Redlock};
 use tokio::sync::Mutex;
 
 const TTL: Duration = Duration::from_secs(30);
+const RETENTION: Duration = Duration::from_secs(1);
 
 static COMPARE_AND_DELETE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0")
@@ -46,6 +47,9 @@ pub enum Contender {
     Semaphore,
     Group,
     All,
+    /// A mutex with `retain_for`.
+    Retained,
+    RetainedRead,
     /// SET NX PX and a compare-and-delete script, polling each millisecond behind an in-process mutex.
     Raw(Tuning),
     Rslock(Tuning),
@@ -136,6 +140,10 @@ impl Session {
         let gate = Arc::new(Mutex::new(()));
         let handle = |_| match self {
             Self::Redlatch(Contender::Dropping, client) => Handle::Dropping(client.mutex(name)),
+            Self::Redlatch(Contender::Retained, client) => Handle::Exclusive(client.mutex(name).retain_for(RETENTION)),
+            Self::Redlatch(Contender::RetainedRead, client) => {
+                Handle::Shared(client.rwlock(name).read().retain_for(RETENTION))
+            }
             Self::Redlatch(Contender::Fair, client) => Handle::Exclusive(client.mutex(name).fair()),
             Self::Redlatch(Contender::Reentrant, client) => Handle::Exclusive(client.reentrant(name, &Owner::new())),
             Self::Redlatch(Contender::Read, client) => Handle::Shared(client.rwlock(name).read()),

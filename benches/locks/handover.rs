@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::contender::Contender::{self, Distkit, Raw, Redlatch, Rslock};
+use crate::contender::Contender::{self, Distkit, Raw, Redlatch, Retained, Rslock};
 use crate::contender::Tuning;
 use crate::contender::connection;
 use crate::load::warmed_up;
@@ -30,11 +30,11 @@ pub async fn wait_when_prompted(contender: Contender, urls: &[String]) {
     while prompted() {
         let mut handle = session.handles("baton", 1).remove(0);
         let waiter = tokio::spawn(async move {
-            let mut entered = 0.0;
+            let (asked, mut entered) = (micros_now(), 0.0);
             handle.cycle(pin!(async { entered = micros_now() })).await;
-            entered
+            [entered, asked]
         });
-        say(&[waiter.await.unwrap()]);
+        say(&waiter.await.unwrap());
     }
 }
 
@@ -54,6 +54,35 @@ async fn hand_overs(contender: Contender, urls: Vec<String>) -> Vec<f64> {
         samples.push(waiter.hear().await[0] - released);
     }
     samples
+}
+
+/// The time from another process's call for a lock that is retained and idle, until it has the lock.
+async fn recalls(urls: &[String]) -> Vec<f64> {
+    let mut rival = Worker::start(&["wait", &urls[0], &Redlatch.to_string()]);
+    rival.hear().await;
+    let session = warmed_up(Retained, urls).await;
+    let (mut handle, mut samples) = (session.handles("baton", 1).remove(0), Vec::new());
+    for _ in 0..SAMPLES {
+        handle.cycle(pin!(async {})).await;
+        go_idle().await;
+        rival.prompt().await;
+        let times = rival.hear().await;
+        samples.push(times[0] - times[1]);
+    }
+    drop(handle);
+    session.close().await;
+    samples
+}
+
+pub async fn recall(bench: &Bench) {
+    let (mut usual, mut recalled) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        usual.extend(tokio::spawn(hand_overs(Redlatch, bench.urls.clone())).await.unwrap());
+        recalled.extend(recalls(&bench.urls).await);
+    }
+    let (usual, recalled) = (median(usual), median(recalled));
+    table("A rival's wait for an idle retained lock", &["Its call to its running", "The usual hand-over", "Ratio"]);
+    row(&[format!("{} µs", whole(recalled)), format!("{} µs", whole(usual)), times(recalled / usual)]);
 }
 
 async fn idle_pings(url: String) -> Vec<f64> {

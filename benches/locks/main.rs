@@ -68,6 +68,10 @@ async fn main() {
     if wanted("kinds") {
         throughput::kinds(&near).await;
     }
+    if wanted("retained") {
+        throughput::retained(&near).await;
+        handover::recall(&near).await;
+    }
     if wanted("redlock") {
         bars.extend(quorum::by_size().await);
         quorum::with_one_frozen().await;

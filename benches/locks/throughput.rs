@@ -98,12 +98,7 @@ pub fn name(contender: Contender) -> String {
 }
 
 pub async fn kinds(bench: &Bench) {
-    let cluster = Deployment::start(Topology::Cluster).await;
-    table(
-        "Each kind, with nothing done inside: cycles a second",
-        &["Lock", "One task", "64 tasks, own names", "64 tasks, one name"],
-    );
-    let kinds = [
+    let (names, kinds): (Vec<_>, Vec<_>) = [
         ("mutex", Redlatch),
         ("fair mutex", Fair),
         ("reentrant", Reentrant),
@@ -112,13 +107,34 @@ pub async fn kinds(bench: &Bench) {
         ("semaphore of 8", Semaphore),
         ("group", Group),
         ("all, of 3 names", All),
-    ];
-    let cases = kinds.map(|(name, kind)| (name, kind, bench.urls.clone()));
-    for (name, kind, urls) in cases.into_iter().chain([("mutex on a three-shard Cluster", Redlatch, cluster.urls())]) {
-        let mut cells = vec![name.to_owned()];
-        for load in [Load::OwnNames { tasks: 1 }, Load::OwnNames { tasks: 64 }, Load::OneName { tasks: 64 }] {
-            cells.push(whole(load.compare(&[kind], &urls).await[0].rate()));
-        }
-        row(&cells);
+    ]
+    .into_iter()
+    .unzip();
+    let loads = [Load::OwnNames { tasks: 1 }, Load::OwnNames { tasks: 64 }, Load::OneName { tasks: 64 }];
+    let mut columns = Vec::new();
+    for load in loads {
+        columns.push(load.compare(&kinds, &bench.urls).await);
+    }
+    table(
+        "Each kind, with nothing done inside: cycles a second, and as a multiple of the mutex",
+        &["Lock", "One task", "64 tasks, own names", "64 tasks, one name"],
+    );
+    for (at, name) in names.into_iter().enumerate() {
+        let cell = |all: &Vec<Rounds>| format!("{} ({})", whole(all[at].rate()), times(all[at].over(&all[0])));
+        row(&Vec::from_iter([name.into()].into_iter().chain(columns.iter().map(cell))));
+    }
+    let (cluster, mut cells) =
+        (Deployment::start(Topology::Cluster).await, vec!["mutex on a three-shard Cluster".into()]);
+    for load in loads {
+        cells.push(whole(load.compare(&[Redlatch], &cluster.urls()).await[0].rate()));
+    }
+    row(&cells);
+}
+
+pub async fn retained(bench: &Bench) {
+    let results = Load::OwnNames { tasks: 1 }.compare(&[Redlatch, Retained, RetainedRead], &bench.urls).await;
+    table("One task with `retain_for`", &["Lock", "Cycles a second", "As a multiple of the first"]);
+    for (name, rounds) in ["mutex without it", "mutex", "read"].into_iter().zip(&results) {
+        row(&[name.into(), whole(rounds.rate()), times(rounds.over(&results[0]))]);
     }
 }

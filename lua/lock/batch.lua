@@ -1,12 +1,13 @@
 -- Goes through the runs of a batch in order.
 --
--- A shortcut does the uncontended mutex, for a whole run, in few commands and
+-- A shortcut does an uncontended lock, for a whole run, in few commands and
 -- without load_steps, which costs more than the rest of a short call. It has the
 -- keys and arguments of the general step that it stands for: those of step i
 -- begin at KEYS[k + i] and ARGV[a + i], and are `count` apart. It fills in
 -- replies[done + i] where it can. The general step does the rest, and reports any error.
 
-local replies, done, k, a, steps, has_list = {}, 0, 0, 1, nil, false
+local replies, done, k, a, has_list = {}, 0, 0, 1, false
+local steps, collections
 
 while ARGV[a + 1] do
   local name, count = ARGV[a + 1], ARGV[a + 2] == '1' and 1 or tonumber(ARGV[a + 2])
@@ -26,10 +27,21 @@ while ARGV[a + 1] do
   elseif name == 'keep' then
     step, key_count, arg_count = 'renew', 1, 2
     shortcut_keep(count, k, a, replies, done)
+  elseif name == 'lock_zset' or name == 'lock_hash' then
+    step, arg_count, collections = 'acquire', 3, collections or load_collections()
+    collections.lock(name == 'lock_hash', count, k, a, replies, done)
+  elseif name == 'unlock_zset' or name == 'unlock_hash' then
+    step, collections = 'release', collections or load_collections()
+    collections.unlock(name == 'unlock_hash', count, k, a, replies, done)
+  elseif name == 'keep_zset' or name == 'keep_hash' then
+    step, key_count, arg_count, collections = 'renew', 1, 2, collections or load_collections()
+    collections.keep(name == 'keep_hash', count, k, a, replies, done)
   elseif name == 'renew' or name == 'relabel' then
     key_count, arg_count = 1, 2
+  elseif name == 'reduce' then
+    arg_count = 2
   elseif name == 'acquire' or name == 'transfer' or name == 'store_fence' or name == 'restore'
-    or name == 'inspect' or name == 'report'
+    or name == 'inspect' or name == 'report' or name == 'monitor'
   then
     arg_count = 3
   elseif name == 'identify' then

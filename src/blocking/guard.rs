@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 
 use super::bridge::Bridge;
 use super::lease::Lease;
-use crate::kind::{Exclusive, Fenced, Kind, Multi, Shared, Write};
+use crate::kind::{Exclusive, Fenced, Kind, Multi, Permits, Shared, Write};
 use crate::{Error, Fence, LossReason, Result, Ticket};
 
 /// The blocking form of [`crate::Guard`]: a held lock, renewed while the guard lives.
@@ -105,6 +105,11 @@ impl<K: Kind> Guard<K> {
         self.lease.ending(margin);
     }
 
+    /// See [`Lease::wanted`].
+    pub fn wanted(&self) {
+        self.lease.wanted();
+    }
+
     pub(super) fn call<T, Work>(&self, work: impl FnOnce(Arc<crate::Guard<K>>) -> Work) -> Result<T>
     where
         T: Send + 'static,
@@ -134,6 +139,23 @@ impl Guard<Multi> {
     /// See [`Lease::fence_of`].
     pub fn fence_of(&self, name: impl AsRef<str>) -> Option<Fence> {
         self.lease.fence_of(name)
+    }
+}
+
+impl Guard<Permits> {
+    /// How many permits the guard has.
+    pub fn permits(&self) -> u32 {
+        self.held.as_ref().map_or(0, |guard| guard.permits())
+    }
+
+    /// Gives back `count` of the guard's permits, and keeps the rest. It must keep at least one.
+    ///
+    /// # Errors
+    ///
+    /// As for [the async `release_permits`](crate::Guard::release_permits).
+    pub fn release_permits(&mut self, count: u32) -> Result<()> {
+        let guard = self.held.as_mut().and_then(Arc::get_mut).ok_or_else(Error::closed)?;
+        self.lease.bridge.call(guard.raw.first.release_permits(count)?)
     }
 }
 

@@ -38,6 +38,11 @@ impl<K: Kind> Lease<K> {
     pub fn ending(&self, margin: Duration) {
         self.bridge.wait(self.inner.ending(margin));
     }
+
+    /// Blocks until somebody else waits for the lock, or the lease is over: see [`crate::Lease::wanted`].
+    pub fn wanted(&self) {
+        self.bridge.wait(self.inner.wanted());
+    }
 }
 
 impl<K: Fenced> Lease<K> {

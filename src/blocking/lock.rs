@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use super::bridge::Bridge;
 use super::guard::Guard;
-use crate::Result;
-use crate::kind::{Exclusive, Kind, Permits, Shared, Write};
+use crate::kind::{Exclusive, Kind, Multi, Permits, Shared, Write};
+use crate::{Owner, Result};
 
 /// The blocking form of [`crate::Lock`]: a name, a [kind](crate::kind) and options.
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ impl<K: Kind> Lock<K> {
         max_hold(most: Duration);
         min_hold(least: Duration);
         release_on_disconnect(grace: Duration);
+        retain_for(idle: Duration);
     }
 
     /// Waits for the lock, however long that takes. It fails if Redis is out of
@@ -65,7 +66,11 @@ impl<K: Kind> Lock<K> {
 }
 
 impl Lock<Permits> {
-    options! { Lock: permits(permits: u32); }
+    options! { Lock: permits(permits: u32); resizable(); }
+}
+
+impl Lock<Multi> {
+    options! { Lock: reentrant(owner: &Owner); }
 }
 
 /// The blocking form of [`crate::RwLock`].
@@ -84,6 +89,31 @@ impl RwLock {
 
     /// The side that excludes readers and other writers.
     pub fn write(&self) -> Lock<Write> {
+        Lock::new(self.inner.write(), &self.bridge)
+    }
+
+    /// The same lock, for an [`Owner`] who may take it again.
+    pub fn reentrant(&self, owner: &Owner) -> ReentrantRwLock {
+        ReentrantRwLock { inner: self.inner.reentrant(owner), bridge: self.bridge.clone() }
+    }
+}
+
+/// The blocking form of [`crate::ReentrantRwLock`].
+#[derive(Clone, Debug)]
+#[must_use = "a handle holds nothing until it is locked"]
+pub struct ReentrantRwLock {
+    inner: crate::ReentrantRwLock,
+    bridge: Bridge,
+}
+
+impl ReentrantRwLock {
+    /// The side that readers share: see [`crate::ReentrantRwLock::read`].
+    pub fn read(&self) -> Lock<Shared> {
+        Lock::new(self.inner.read(), &self.bridge)
+    }
+
+    /// The side that excludes every other owner.
+    pub fn write(&self) -> Lock<Exclusive> {
         Lock::new(self.inner.write(), &self.bridge)
     }
 }

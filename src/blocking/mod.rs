@@ -46,4 +46,4 @@ pub use self::builder::Builder;
 pub use self::client::Client;
 pub use self::guard::Guard;
 pub use self::lease::Lease;
-pub use self::lock::{Lock, RwLock};
+pub use self::lock::{Lock, ReentrantRwLock, RwLock};

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, join_all};
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::deadline::{Outage, Wait, WaitDeadline};
 use super::hold::Bounds;
 use super::local_queue::{Caller, Follower, Handoff, Joined, LocalQueue, MAX_LOCAL_HOLDERS, QueueHead};
+use super::monitor::MAX_RETAINED_USES;
 use super::stall::restart_if_stalled;
 use super::token_guard::PendingRelease;
 use super::waiter::{Waiter, Won};
@@ -87,8 +89,11 @@ impl Call<'_> {
                 head.waiter.insert(Box::new(waiter))
             }
         };
-        let reserves = || *passes && spec.role.kind.is_exclusive() && queue.has_followers();
-        let fence_count = || if reserves() { MAX_LOCAL_HOLDERS } else { 1 };
+        let fence_count = || match *passes && spec.role.kind.is_exclusive() {
+            true if spec.options.retain.is_some() => MAX_RETAINED_USES,
+            true if queue.has_followers() => MAX_LOCAL_HOLDERS,
+            _ => 1,
+        };
         let won = tokio::select! {
             biased;
             won = waiter.acquire(queue, *deadline, &head.outage, fence_count) => won?,
@@ -106,22 +111,32 @@ impl Call<'_> {
 
     fn guard(&self, waiter: Waiter, won: Won, head: Option<QueueHead>) -> RawGuard {
         let head = self.queue.note_grant(&self.caller, head, waiter.was_refused);
-        RawGuard::new(waiter.token, waiter.liveness, won, head, self.bounds)
+        let (token, liveness) = waiter.into_holder();
+        RawGuard::new(token, liveness, won, head, self.bounds)
     }
 
     async fn follow(&mut self, mut joined: Joined) -> Result<Followed> {
         loop {
-            let follower = match joined {
+            let followed = match joined {
                 Joined::Head(head) => return Ok(Followed::Head(head)),
                 // Only the store knows whether the lock is free at this moment.
                 Joined::Outside => return self.ask_once(&Outage::default()).await.map(Followed::Done),
-                Joined::Behind(follower) => follower,
+                Joined::Behind(follower) => self.wait_for_handoff(follower).await?,
+                Joined::Retained(guard) => {
+                    // A loop over a retained lock does no I/O, and would otherwise never let a recall be heard.
+                    consume_budget().await;
+                    self.receive(*guard)
+                }
             };
-            if let Some(followed) = self.wait_for_handoff(follower).await? {
+            if let Some(followed) = followed {
                 return Ok(followed);
             }
             joined = self.queue.join(&self.caller, MaxWaiters::default())?;
         }
+    }
+
+    fn receive(&self, guard: RawGuard) -> Option<Followed> {
+        guard.received(&self.caller.spec).map(|guard| Followed::Done(Some(guard)))
     }
 
     /// Gives `None` if the task must join the queue again.
@@ -149,7 +164,7 @@ impl Call<'_> {
             }
         };
         match handoff {
-            Some(Ok(Handoff::Lock(guard))) => Ok(guard.received().map(|guard| Followed::Done(Some(guard)))),
+            Some(Ok(Handoff::Lock(guard))) => Ok(self.receive(guard)),
             Some(Ok(Handoff::Head(head))) => Ok(Some(Followed::Head(head))),
             // The client is shutting down. A call that the shutdown waits for joins again.
             Some(Err(_)) => self.queue.engine.gate.check_open().map(|()| None),

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::local_queue::HolderHead;
+use super::monitor::{Monitor, Retention};
 use super::validity::{LossReason, Validity, safe_until};
 use super::{Engine, Spec};
 use crate::base::error::Result;
@@ -72,8 +73,8 @@ pub(super) enum Bounds {
     },
 }
 
-/// Whether the task that was passed the lock has taken it. Until then it is not renewed, since that task's future
-/// may never be polled again.
+/// Whether a task has taken the lock that was passed on or retained. Until then it is not renewed, since there may be no
+/// such task, or its future may never be polled again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Receipt {
     Received,
@@ -96,7 +97,10 @@ pub(super) struct State {
     pub(super) receipt: Receipt,
     /// That of the present guard, once the hold has been passed to a guard with another label.
     pub(super) relabelled: Option<Arc<Spec>>,
+    /// The store is yet to be given that label.
+    pub(super) is_relabel_due: bool,
     pub(super) head: Option<HolderHead>,
+    pub(super) monitor: Option<Box<Monitor>>,
     /// How many local hand-overs are left, and until when. An exclusive hold has a fence reserved for each.
     pub(super) hand_overs_left: u32,
     pub(super) hand_over_until: Instant,
@@ -108,6 +112,12 @@ pub(super) struct State {
     pub(super) failures: u32,
     /// It is released or lost, so the watchdog has no more to do with it.
     pub(super) over: bool,
+}
+
+impl State {
+    pub(super) fn retention(&mut self) -> Option<&mut Retention> {
+        self.monitor.as_mut()?.retention.as_mut()
+    }
 }
 
 impl ActiveHold {
@@ -126,6 +136,7 @@ impl ActiveHold {
     pub(super) fn unschedule(self: &Arc<Self>, state: &mut State) -> Option<HolderHead> {
         state.over = true;
         self.engine.watchdog.reschedule(self, state, None);
+        state.monitor.take().into_iter().for_each(|monitor| monitor.stop(self));
         state.head.take()
     }
 
@@ -215,14 +226,25 @@ impl ActiveHold {
         copies.iter().for_each(|copy| self.engine.store.restore(&self.spec.key, request.clone(), copy));
     }
 
-    /// Gives the store the label of the guard that has the hold once the hand-overs are over, if any guard does. It is
-    /// only for inspection, so it is sent once.
-    pub(super) async fn relabel_at(hold: Weak<Self>, end_of_hand_overs: Instant) {
+    /// Notes the label of a guard to which the hold has come. The store is given the label that it has once the
+    /// hand-overs are over. That is only for inspection, so it is sent once.
+    pub(super) fn relabel(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) {
+        if spec.role.label == state.relabelled.as_ref().unwrap_or(&self.spec).role.label {
+            return;
+        }
+        state.relabelled = Some(spec.clone());
+        if !std::mem::replace(&mut state.is_relabel_due, true) {
+            self.engine.watchdog.post(Box::pin(Self::relabel_at(Arc::downgrade(self), state.hand_over_until)));
+        }
+    }
+
+    async fn relabel_at(hold: Weak<Self>, end_of_hand_overs: Instant) {
         sleep_until(end_of_hand_overs).await;
         let Some(hold) = hold.upgrade() else {
             return;
         };
-        let state = hold.state.lock();
+        let mut state = hold.state.lock();
+        state.is_relabel_due = false;
         if let Some(spec) = state.relabelled.as_ref().filter(|_| !state.over) {
             hold.engine.store.relabel(&spec.key, hold.token, spec.role.label.clone());
         }

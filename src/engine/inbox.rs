@@ -1,14 +1,18 @@
-//! Gets each message on the client's channel to the waiter that it names.
+//! Gets each message on the client's channel to the waiter or holder that it names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::spec::Spec;
 use crate::store::{Grant, Message, MessageHandler, OwnerHash};
+
+/// This comes to about 5,000 requests a second.
+const POLL_PER_INBOX: Duration = Duration::from_micros(200);
 
 /// A grant that came by message.
 #[derive(Clone, Copy)]
@@ -21,6 +25,7 @@ pub(super) struct Handed {
 struct Mail {
     handed: Option<Handed>,
     woken: bool,
+    wanted: bool,
 }
 
 #[derive(Default)]
@@ -62,8 +67,9 @@ impl Inboxes {
         Inbox { all: self.clone(), serial, owned, mailbox }
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.0.lock().mailboxes.len()
+    /// Without messages, each inbox asks the store no more often than this, which bounds the client's polling.
+    pub(super) fn min_poll_interval(&self) -> Duration {
+        POLL_PER_INBOX * u32::try_from(self.0.lock().mailboxes.len()).unwrap_or(u32::MAX)
     }
 
     pub(super) fn wake_all(&self) {
@@ -84,13 +90,13 @@ impl Inboxes {
     pub(super) fn handler(&self) -> MessageHandler {
         let all = self.clone();
         Arc::new(move |message| {
-            let (Message::Grant { token, .. } | Message::Wake { token }) = message;
-            let Some(mailbox) = all.0.lock().mailboxes.get(&token.serial).cloned() else {
+            let Some(mailbox) = all.0.lock().mailboxes.get(&message.token().serial).cloned() else {
                 return;
             };
             mailbox.post(|mail| match message {
                 Message::Grant { grant, stamp, .. } => mail.handed = Some(Handed { grant, stamp }),
                 Message::Wake { .. } => mail.woken = true,
+                Message::Wanted { .. } => mail.wanted = true,
             });
         })
     }
@@ -118,6 +124,13 @@ impl Inbox {
                     return mail.handed.take();
                 }
             }
+            self.mailbox.arrived.notified().await;
+        }
+    }
+
+    /// Waits until the store says that somebody else has asked for the lock.
+    pub(super) async fn wanted(&self) {
+        while !std::mem::take(&mut self.mailbox.mail.lock().wanted) {
             self.mailbox.arrived.notified().await;
         }
     }

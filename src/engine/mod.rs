@@ -9,6 +9,7 @@
 //!   anything is sent.
 //! - A [`Waiter`](waiter::Waiter) asks for the lock under that token, until it is granted.
 //! - A [`RawGuard`] holds the lock, and shares its [`Validity`] with the user's leases.
+//! - A [`Monitor`](monitor::Monitor) tells a holder that asks for it when somebody else wants the lock.
 //!
 //! One [watchdog] renews every hold and finishes every release. The engine takes its time from tokio's clock, and
 //! its randomness from [`Engine::new`], so a simulation can repeat a run exactly.
@@ -20,6 +21,7 @@ mod hold;
 mod inbox;
 pub(crate) mod inspect;
 mod local_queue;
+mod monitor;
 mod raw_guard;
 mod redisson_queue;
 mod round_trip;
@@ -41,6 +43,7 @@ use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::deadline::Wait;
 pub(crate) use self::local_queue::Watcher;
+pub(crate) use self::monitor::Demand;
 pub(crate) use self::raw_guard::RawGuard;
 use self::shutdown::ShutdownGate;
 pub(crate) use self::shutdown::WorkGuard;
@@ -147,7 +150,7 @@ impl Engine {
         self.watchdog.start_posted();
     }
 
-    /// Turns away new calls and waiters. Holds are renewed until they are released.
+    /// Turns away new calls and waiters, and releases the locks that are only retained. Other holds are renewed until they are released.
     pub(crate) fn close(&self) {
         self.gate.close();
         self.local_queues.dismiss_all();

@@ -1,27 +1,29 @@
-//! One guard's use of a hold. Dropping it passes the lock to the next local task, or releases it.
+//! One guard's use of a hold. Dropping it passes the lock to the next local task, retains it, or releases it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::hold::{ActiveHold, Bounds, Confirmed, Liveness, Receipt, State};
 use super::local_queue::{Handoff, HolderHead, MAX_LOCAL_HOLDERS};
+use super::monitor::{Demand, MAX_RETAINED_USES, Monitor};
 use super::token_guard::{PendingRelease, TokenGuard};
 use super::validity::{LossReason, Term, Validity, safe_until, ttl_covering};
 use super::waiter::Won;
 use super::{Engine, Spec};
 use crate::base::error::{Error, Result};
 use crate::base::{limits, telemetry};
-use crate::store::{Found, Grant, GuardId};
+use crate::store::{Found, Grant, GuardId, Release, Role};
 
 /// How long the first extension of a handed-over grant may take, before its short lease counts as ending.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
 
 pub(crate) struct RawGuard {
     hold: Arc<ActiveHold>,
-    /// It is the hold's, except that its label may differ after a hand-over.
+    /// It is the hold's or [interchangeable](Spec::is_interchangeable) with that, unless permits have been given back.
     spec: Arc<Spec>,
     validity: Arc<Validity>,
     /// `None` once the guard has been released or transferred.
@@ -36,6 +38,13 @@ pub(super) struct Transferable {
     /// When its validity would have ended.
     pub(super) until: Instant,
     pub(super) ends_by: Option<Instant>,
+}
+
+/// What became of the hold when a guard ended.
+enum Ended {
+    Released(PendingRelease),
+    PassedOn,
+    Retained,
 }
 
 impl RawGuard {
@@ -54,12 +63,16 @@ impl RawGuard {
         let term =
             Term { until: safe_until(confirmed.sent, span), settling_until: is_short.then(|| now + SETTLING_TIME) };
         let validity = Arc::new(Validity::new(fence, term));
+        let retains = spec.options.retain.is_some() && head.is_some();
         let state = State {
             validity: validity.clone(),
             receipt: Receipt::Received,
             relabelled: None,
+            is_relabel_due: false,
+            monitor: None,
             hand_overs_left: match spec.role.kind.is_exclusive() {
                 true => fence_count - 1,
+                false if retains => MAX_RETAINED_USES - 1,
                 false => head.as_ref().map_or(0, |_| MAX_LOCAL_HOLDERS - 1),
             },
             head,
@@ -83,6 +96,9 @@ impl RawGuard {
         let mut state = hold.state.lock();
         let renewal = state.renewing.then_some(renewal);
         hold.schedule(&mut state, renewal, slack);
+        if retains {
+            Monitor::retain(&hold, &mut state);
+        }
         drop(state);
         if let Some(liveness) = hold.liveness.clone() {
             hold.engine.watchdog.post(Box::pin(hold.clone().watch_liveness(liveness, confirmed.sent)));
@@ -107,16 +123,29 @@ impl RawGuard {
         }
     }
 
-    /// Takes over a lock that another task has passed on. Gives `None` if its lease ran out on the way.
-    pub(super) fn received(self) -> Option<Self> {
-        let mut state = self.hold.state.lock();
-        let missed_renewal = std::mem::replace(&mut state.receipt, Receipt::Received) == Receipt::MissedRenewal;
-        let held = self.validity.until().is_ok();
-        if held && missed_renewal {
-            self.hold.schedule(&mut state, Some(Instant::now()), Duration::ZERO);
+    /// Takes over a lock that has been passed on or retained. Gives `None` if it has not lasted until now.
+    pub(super) fn received(mut self, spec: &Arc<Spec>) -> Option<Self> {
+        let (hold, now) = (self.hold.clone(), Instant::now());
+        let mut state = hold.state.lock();
+        if !state.retention().is_none_or(|retention| retention.end_idling(now)) || self.validity.until().is_err() {
+            drop(state);
+            return None;
         }
-        drop(state);
-        held.then_some(self)
+        hold.relabel(&mut state, spec);
+        (self.spec, self.since) = (spec.clone(), now);
+        self.token.iter_mut().for_each(|token| token.spec = spec.clone());
+        if std::mem::replace(&mut state.receipt, Receipt::Received) == Receipt::MissedRenewal {
+            self.validity.settle_by(now + SETTLING_TIME);
+            hold.schedule(&mut state, Some(now), Duration::ZERO);
+            drop(state);
+            // By the time that the watchdog looked, the hold might be between two guards again.
+            hold.clone().on_due().into_iter().for_each(|renewal| hold.engine.spawn(renewal));
+        }
+        Some(self)
+    }
+
+    pub(crate) fn demand(&self) -> Demand {
+        Demand(Arc::downgrade(&self.hold))
     }
 
     pub(crate) fn validity(&self) -> &Arc<Validity> {
@@ -158,13 +187,13 @@ impl RawGuard {
 
     /// Ends the leases and queues the release before it returns.
     pub(crate) fn release(mut self) -> impl Future<Output = Result<()>> + Send + 'static {
-        let ((was_valid, release), spec) = (self.end(), self.spec().clone());
+        let (ended, spec) = (self.end(), self.spec().clone());
         async move {
-            was_valid.map_err(|reason| reason.error(spec.name()))?;
-            let Some(release) = release else {
-                // The lock was passed on. The next holder runs first, and this task while that one waits for its I/O.
-                tokio::task::yield_now().await;
-                return Ok(());
+            let release = match ended.map_err(|reason| reason.error(spec.name()))? {
+                Ended::Released(release) => release,
+                Ended::Retained => return Ok(()),
+                // The next holder runs first, and this task while that one waits for its I/O.
+                Ended::PassedOn => return tokio::task::yield_now().map(Ok).await,
             };
             if release.wait().await? == Found::Gone {
                 telemetry::lost(spec.name(), spec.kind(), LossReason::Refused.as_str());
@@ -175,36 +204,38 @@ impl RawGuard {
     }
 
     /// The leases end first, so that they say "not held" before anyone else can hold.
-    fn end(&mut self) -> (Result<(), LossReason>, Option<PendingRelease>) {
+    fn end(&mut self) -> Result<Ended, LossReason> {
         let Some(mut token) = self.token.take() else {
-            return (Ok(()), None);
+            return Ok(Ended::PassedOn);
         };
-        let now = Instant::now();
-        telemetry::released(self.spec().kind(), now - self.since);
-        let mut state = self.hold.state.lock();
-        let left = self.validity.end(LossReason::Released);
+        let (now, mut state) = (Instant::now(), self.hold.state.lock());
+        let (left, was_in_use) = (self.validity.end(LossReason::Released), state.receipt == Receipt::Received);
+        let held_for = was_in_use.then(|| now - self.since);
+        // It is recorded once the state is unlocked, since that runs the user's code.
+        let record = || held_for.into_iter().for_each(|span| telemetry::released(self.spec.kind(), span));
 
-        if let Ok(term) = left
-            && state.hand_overs_left > 0
-            && now < state.hand_over_until
-            && let Some((spec, follower)) = state.head.as_ref().and_then(HolderHead::next_holder)
-        {
-            state.hand_overs_left -= 1;
-            if state.receipt == Receipt::Received {
-                state.receipt = Receipt::Awaited;
+        if let Some(term) = left.ok().filter(|_| state.hand_overs_left > 0) {
+            // While nobody else wants the lock, there is no hurry to give it back.
+            let retains = state.retention().is_some_and(|retention| retention.is_trusted(now));
+            if (now < state.hand_over_until || retains)
+                && let Some(follower) = state.head.as_ref().and_then(HolderHead::next_holder)
+            {
+                let next = self.successor(&mut state, token, term);
+                drop(state);
+                let _ = follower.send(Handoff::Lock(next));
+                record();
+                return Ok(Ended::PassedOn);
             }
-            if spec.role.label != self.spec.role.label && state.relabelled.replace(spec.clone()).is_none() {
-                let relabel = ActiveHold::relabel_at(Arc::downgrade(&self.hold), state.hand_over_until);
-                self.engine().watchdog.post(Box::pin(relabel));
+            if let Some(until) = self.idle_limit(term, now).filter(|_| retains && was_in_use)
+                && let Some(slot) = state.head.as_ref().map(HolderHead::idle_slot)
+                && let Some(mut slot) = slot.lock_if_unwanted()
+            {
+                *slot = Some(Box::new(self.successor(&mut state, token, term)));
+                state.monitor.iter_mut().for_each(|monitor| monitor.start_idling(until));
+                drop((slot, state));
+                record();
+                return Ok(Ended::Retained);
             }
-            let fence = self.validity.fence.plus(spec.role.kind.is_exclusive().into());
-            state.validity = Arc::new(Validity::new(fence, term));
-            token.spec = spec.clone();
-            let (hold, validity) = (self.hold.clone(), state.validity.clone());
-            let next = Self { hold, spec, validity, token: Some(token), since: now };
-            drop(state);
-            let _ = follower.send(Handoff::Lock(next));
-            return (Ok(()), None);
         }
 
         let head = self.stop_renewal(state, left.err());
@@ -212,7 +243,26 @@ impl RawGuard {
         // The next task becomes the head only now, so that its request goes behind the release, and as a rule in
         // the same script call.
         drop(head);
-        (left.map(drop), release)
+        record();
+        left.map(|_| release.map_or(Ended::PassedOn, Ended::Released))
+    }
+
+    /// Until when the hold may stay idle. It is not renewed meanwhile, and its next guard needs time for a renewal.
+    fn idle_limit(&self, Term { until, .. }: Term, now: Instant) -> Option<Instant> {
+        let limit = (now + self.spec.options.retain?).min(until.checked_sub(self.spec.ttl / 3)?);
+        (now < limit).then_some(limit)
+    }
+
+    /// The guard of the hold's next user, which has the next fence.
+    fn successor(&self, state: &mut State, token: TokenGuard, term: Term) -> Self {
+        state.hand_overs_left -= 1;
+        if state.receipt == Receipt::Received {
+            state.receipt = Receipt::Awaited;
+        }
+        let fence = self.validity.fence.plus(self.spec.role.kind.is_exclusive().into());
+        state.validity = Arc::new(Validity::new(fence, term));
+        let (hold, spec, validity) = (self.hold.clone(), self.spec.clone(), state.validity.clone());
+        Self { hold, spec, validity, token: Some(token), since: self.since }
     }
 
     /// Also reports a loss that the watchdog had not yet seen.
@@ -258,6 +308,33 @@ impl RawGuard {
             ));
         }
         Ok(())
+    }
+
+    /// Stops counting on so many of the guard's permits, and queues the request that gives them back.
+    pub(crate) fn release_permits(&mut self, count: u32) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
+        let held = self.spec.role.weight;
+        let Some(weight) = held.checked_sub(count).filter(|&kept| kept > 0) else {
+            let message = format!("the guard has {held} permits and must keep one, so it cannot give back {count}");
+            return Err(Error::invalid(message));
+        };
+        self.held_until()?;
+        self.spec = Arc::new(Spec { role: Role { weight, ..self.spec.role.clone() }, ..Spec::clone(&self.spec) });
+        self.forbid_hand_over();
+        let release = self.token.as_mut().map(|token| {
+            token.spec = self.spec.clone();
+            token.send(Release::AllBut(token.id, weight))
+        });
+        // As a head it would keep the tasks that now have room from asking.
+        let head = self.hold.state.lock().head.take();
+        drop(head);
+        let hold = self.hold.clone();
+        Ok(async move {
+            if release.ok_or_else(Error::closed)?.wait().await? == Found::Gone {
+                hold.lose(LossReason::Refused);
+                return Err(LossReason::Refused.error(hold.spec.name()));
+            }
+            Ok(())
+        })
     }
 
     pub(super) fn check_max_hold(&self, what: &str, span: Duration) -> Result<()> {

@@ -23,6 +23,8 @@ pub(crate) struct Options {
     pub(crate) unless_recorded: bool,
     /// How long a hold outlasts its client's connection.
     pub(crate) grace: Option<Duration>,
+    /// For how long the client keeps the lock after a release.
+    pub(crate) retain: Option<Duration>,
 }
 
 impl Default for Options {
@@ -37,6 +39,7 @@ impl Default for Options {
             newest_first: false,
             unless_recorded: false,
             grace: None,
+            retain: None,
         }
     }
 }
@@ -56,6 +59,7 @@ impl Spec {
         limits::check_lease("ttl", ttl, store.max_ttl)?;
         check_role(&role)?;
         check_options(&options, store.max_ttl)?;
+        check_retention(&role, &options)?;
         check_supported(&role, &options, store).map_err(Error::unsupported)?;
         Ok(Arc::new(Self { key, role, ttl: options.max_hold.map_or(ttl, |max| ttl.min(max)), options }))
     }
@@ -77,17 +81,20 @@ impl Spec {
     pub(super) fn passes_locally(&self) -> bool {
         let is_of_a_passing_kind = match self.role.kind {
             LockKind::Mutex => true,
-            LockKind::Write | LockKind::Read | LockKind::Semaphore => self.options.priority == 0,
+            LockKind::Write | LockKind::Read | LockKind::Semaphore => {
+                self.options.priority == 0 && !self.role.is_owned_read()
+            }
             _ => false,
         };
         is_of_a_passing_kind && !self.options.fair && self.is_open_ended()
     }
 
-    /// For two specs of one key: whether a hold of one is a hold of the other in all but its label.
-    pub(super) fn differs_only_by_label(&self, other: &Self) -> bool {
-        let terms = |Role { kind, weight, limit, .. }: &Role| (*kind, *weight, *limit);
-        terms(&self.role) == terms(&other.role)
-            && (&self.role.party, self.ttl, &self.options) == (&other.role.party, other.ttl, &other.options)
+    /// For two specs of one key: whether a hold of one will do for the other. Only the label and the retention may differ.
+    pub(super) fn is_interchangeable(&self, other: &Self) -> bool {
+        let terms = |Self { role, ttl, options, .. }: &Self| {
+            (role.kind, role.weight, role.limit, *ttl, Options { retain: None, ..*options })
+        };
+        terms(self) == terms(other) && self.role.party == other.role.party
     }
 }
 
@@ -110,6 +117,26 @@ fn check_options(options: &Options, max_ttl: Option<Duration>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn check_retention(role: &Role, options: &Options) -> Result<()> {
+    let Some(retain) = options.retain else {
+        return Ok(());
+    };
+    limits::check_span("retain_for", retain, limits::UP_TO_TTL)?;
+    if !matches!(role.kind, LockKind::Mutex | LockKind::Read | LockKind::Write) || role.is_owned_read() {
+        return Err(Error::invalid("retain_for is only for a mutex or a read-write lock, and one that has no owner"));
+    }
+    let obstacles = [
+        (options.fair, "fair"),
+        (options.priority != 0, "priority"),
+        (options.max_hold.is_some(), "max_hold"),
+        (options.min_hold.is_some(), "min_hold"),
+        (!options.renew, "renew(false)"),
+    ];
+    obstacles.iter().find(|(is_set, _)| *is_set).map_or(Ok(()), |(_, option)| {
+        Err(Error::invalid(format!("retain_for uses one grant again and again, so it cannot go with {option}")))
+    })
 }
 
 fn check_role(role: &Role) -> Result<()> {

@@ -24,6 +24,8 @@ pub struct Stats {
 pub struct NameStats {
     /// How many of its guards hold the lock.
     pub holders: usize,
+    /// How many holds it [retains](crate::Lock::retain_for) that no guard is using.
+    pub retained: usize,
     /// How many of its tasks wait.
     pub waiters: usize,
     /// How long the oldest of them has waited. It is zero if none waits.
@@ -58,6 +60,10 @@ impl Engine {
             names.entry(spec.name().into()).or_default().holders += 1;
         }
         for queue in self.local_queues.all() {
+            if let Some(name) = names.get_mut(queue.name()) {
+                name.retained = queue.idle_count().min(name.holders);
+                name.holders -= name.retained;
+            }
             if let (waiters @ 1.., longest_wait) = queue.waiting() {
                 let name = names.entry(queue.name().into()).or_default();
                 (name.waiters, name.longest_wait) = (waiters, longest_wait);

@@ -66,7 +66,7 @@ impl TokenGuard {
         self.id.attempt += 1;
     }
 
-    fn send(&self, request: Release) -> PendingRelease {
+    pub(super) fn send(&self, request: Release) -> PendingRelease {
         let (work, spec, tries) = (WorkGuard::new(self.engine()), self.spec.clone(), Tries::default());
         let first = Some(work.engine().store.release(&spec.key, request.clone(), spec.ttl, tries));
         PendingRelease(Some(Box::new(Releasing { work, spec, request, first, tries })))

@@ -97,6 +97,7 @@ pub(crate) async fn detach(guards: Vec<RawGuard>, span: Duration) -> Result<Vec<
         let (fence, held) = (guard.validity().fence, guard.spec().clone());
         let Transferable { token, ends_by, .. } = guard.into_transferable()?;
         let (now, mut spec) = (Instant::now(), Spec::clone(&held));
+        spec.options.retain = None;
         spec.options.min_hold = rest_of(token.keep_until, now).filter(|rest| !rest.is_zero());
         spec.options.max_hold = rest_of(ends_by, now).map(|rest| rest.max(span));
         let moving = Move::new(token, held);

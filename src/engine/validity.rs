@@ -121,6 +121,11 @@ impl Validity {
             self.change(|term| *term = term.map(|term| Term { until: term.until.max(until), settling_until: None }));
     }
 
+    /// A renewal is on its way, so until `time` the shortness of the term is no reason to wind down.
+    pub(super) fn settle_by(&self, time: Instant) {
+        let _ = self.update(|term| *term = term.map(|term| Term { settling_until: Some(time), ..term }));
+    }
+
     pub(super) fn shorten(&self, until: Instant) {
         let _ =
             self.change(|term| *term = term.map(|term| Term { until: term.until.min(until), settling_until: None }));

@@ -26,10 +26,8 @@ use crate::store::{
 };
 
 /// With no message to expect, the first waiter of a queue asks at least this often.
-const MAX_POLL: Duration = Duration::from_millis(50);
+pub(super) const MAX_POLL: Duration = Duration::from_millis(50);
 const MIN_POLL: Duration = Duration::from_millis(2);
-/// Bounds a client's polling at about 5,000 requests a second.
-const POLL_PER_WAITER: Duration = Duration::from_micros(200);
 
 /// A grant that is still valid.
 #[derive(Clone, Copy)]
@@ -42,7 +40,7 @@ enum Attempt {
     Won(Won),
     /// With the time at which the request was sent.
     Busy(Busy, Instant),
-    /// A grant message came too late to be of use, which says nothing about the store.
+    /// A grant message is of no use, which says nothing about the store.
     Stale,
 }
 
@@ -100,6 +98,11 @@ impl Waiter {
 
     pub(super) fn waits(&self) -> bool {
         self.inbox.is_some()
+    }
+
+    /// What a guard needs of it. The inbox is closed, so that the hold can open one under the same token.
+    pub(super) fn into_holder(self) -> (TokenGuard, Option<Liveness>) {
+        (self.token, self.liveness)
     }
 
     fn lease(&self) -> Duration {
@@ -253,7 +256,8 @@ impl Waiter {
     /// A grant that came by message lasts for a waiter lease from the request that its stamp names.
     async fn accept(&mut self, Handed { grant, stamp }: Handed) -> Result<Attempt> {
         let sent = self.token.engine().epoch.checked_add(Duration::from_micros(stamp));
-        let Some(sent) = sent.filter(|&sent| sent <= Instant::now()) else {
+        // The queue does not know a reader's owner. The next request finds the grant, and records that.
+        let Some(sent) = sent.filter(|&sent| sent <= Instant::now() && !self.token.spec.role.is_owned_read()) else {
             return Ok(Attempt::Stale);
         };
         // With renewal off the watchdog will not extend it to the TTL, so that is done here.
@@ -354,7 +358,6 @@ impl Waiter {
     fn poll_interval(&self, ahead: u32) -> Duration {
         let engine = self.token.engine();
         let alone = (self.started.elapsed() / 8).clamp(MIN_POLL, MAX_POLL) * ahead.saturating_add(1);
-        let waiters = u32::try_from(engine.inboxes.count()).unwrap_or(u32::MAX);
-        engine.random.jittered(alone.max(POLL_PER_WAITER * waiters))
+        engine.random.jittered(alone.max(engine.inboxes.min_poll_interval()))
     }
 }

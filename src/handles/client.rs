@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use super::builder::Builder;
 use super::guard::Guard;
 use super::kind::{Exclusive, Kind, Multi, Permits, Shared};
-use super::lock::{Lock, Names, RwLock};
+use super::lock::{Lock, Names};
 use super::members::Members;
+use super::rwlock::RwLock;
 use super::ticket::Ticket;
 use crate::base::error::{Error, Result};
 use crate::base::owner::Owner;
@@ -135,7 +136,7 @@ impl Client {
     /// them have the first one's fence; but on Redlock a re-entry gets a larger
     /// one if no majority that has the first is in reach.
     pub fn reentrant(&self, name: impl AsRef<str>, owner: &Owner) -> Lock<Exclusive> {
-        self.lock(name.as_ref(), Role { party: Some(owner.as_str().into()), ..Role::new(LockKind::Reentrant) })
+        self.lock(name.as_ref(), Role::owned(LockKind::Reentrant, owner))
     }
 
     /// A [reentrant](Self::reentrant) lock in the layout of Redisson's `RLock`,
@@ -145,7 +146,7 @@ impl Client {
     /// Its waiters do not queue, since that would starve Java's, so they are
     /// served in no order. Fences rise only among redlatch holders.
     pub fn redisson(&self, name: impl AsRef<str>, owner: &Owner) -> Lock<Exclusive> {
-        self.lock(name.as_ref(), Role { party: Some(owner.as_str().into()), ..Role::new(LockKind::Redisson) })
+        self.lock(name.as_ref(), Role::owned(LockKind::Redisson, owner))
     }
 
     /// A lock for many readers or one writer.
@@ -156,7 +157,7 @@ impl Client {
     /// A lock with `limit` permits, of which the handle takes one, or
     /// [several](Lock::permits). Requests are served in order, so a large one
     /// is not starved. While any permit is out, a call with another limit is a
-    /// [`Conflict`](crate::ErrorKind::Conflict).
+    /// [`Conflict`](crate::ErrorKind::Conflict), unless the semaphore is [resizable](Lock::resizable).
     pub fn semaphore(&self, name: impl AsRef<str>, limit: u32) -> Lock<Permits> {
         self.lock(name.as_ref(), Role { limit, ..Role::new(LockKind::Semaphore) })
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::kind::{Exclusive, Fenced, Kind, Multi, Shared, Write};
+use super::kind::{Exclusive, Fenced, Kind, Multi, Permits, Shared, Write};
 use super::lease::Lease;
 use super::members::Members;
 use super::ticket::Ticket;
@@ -79,7 +79,8 @@ impl<K: Kind> Guard<K> {
         .await
     }
 
-    /// Releases the lock, and waits until Redis has done so.
+    /// Releases the lock, and waits until Redis has done so, unless the client passes it to its next task or
+    /// [retains](crate::Lock::retain_for) it.
     ///
     /// If it is cancelled, the release goes on in the background.
     ///
@@ -128,7 +129,7 @@ impl<K: Kind> Guard<K> {
     /// no renewal, for `span`: 50 ms to 30 days.
     ///
     /// What is left of `min_hold` and `max_hold` counts again from the
-    /// resumption. If this fails or is cancelled, the lock is released.
+    /// resumption, and `retain_for` ends. If this fails or is cancelled, the lock is released.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
@@ -169,6 +170,11 @@ impl<K: Kind> Guard<K> {
     pub fn ending(&self, margin: Duration) -> impl Future<Output = ()> + Send + 'static + use<K> {
         self.lease().ending(margin)
     }
+
+    /// See [`Lease::wanted`].
+    pub fn wanted(&self) -> impl Future<Output = ()> + Send + 'static + use<K> {
+        self.lease().wanted()
+    }
 }
 
 impl<K: Fenced> Guard<K> {
@@ -182,6 +188,35 @@ impl Guard<Multi> {
     /// See [`Lease::fence_of`].
     pub fn fence_of(&self, name: impl AsRef<str>) -> Option<Fence> {
         self.lease().fence_of(name)
+    }
+}
+
+impl Guard<Permits> {
+    /// How many permits the guard has.
+    pub fn permits(&self) -> u32 {
+        self.raw.first.spec().role.weight
+    }
+
+    /// Gives back `count` of the guard's permits, and keeps the rest under the same lease. It must keep at least one.
+    ///
+    /// Once it has been polled, the guard no longer has them. If it is cancelled, or Redis cannot be reached, they are
+    /// given back in the background, and at the latest with the rest.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// let mut workers = client.semaphore("encoders", 8).permits(6).lock().await?;
+    /// workers.release_permits(4).await?;
+    /// assert_eq!(workers.permits(), 2);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if none would be left, and otherwise as for
+    /// [`release`](Self::release).
+    pub async fn release_permits(&mut self, count: u32) -> Result<()> {
+        self.raw.first.release_permits(count)?.await
     }
 }
 

@@ -14,7 +14,7 @@ use crate::base::fence::Fence;
 use crate::base::limits;
 use crate::engine::inspect::{force_release, listing, names, visible_key};
 pub use crate::store::LockKind;
-use crate::store::{ForeignKey, HoldInfo, Key, ListedHolder, ListedWaiter, Listing};
+use crate::store::{ForeignKey, HoldInfo, Key, ListedHolder, ListedWaiter, Listing, Role};
 
 const MAX_LISTED: usize = 10_000;
 const INSPECTED_AT_ONCE: usize = 64;
@@ -59,8 +59,10 @@ pub struct Holder {
     /// The limit of a semaphore.
     pub limit: Option<u32>,
     /// The fence of an exclusive hold. If the client has since passed the lock
-    /// among its own tasks, the present guard's is up to 63 higher.
+    /// among its own tasks, the present guard's is up to 63 higher, or 999 if it retains the lock.
     pub fence: Option<Fence>,
+    /// Its client [keeps the lock between uses](crate::Lock::retain_for), so it may be idle.
+    pub retains: bool,
 }
 
 /// One place in a lock's queue.
@@ -248,10 +250,14 @@ fn foreign_key(ForeignKey { key_type, left, mut redisson }: ForeignKey) -> Forei
     Foreign { key_type, time_left: left, redisson }
 }
 
-fn holder(ListedHolder { left, fence, hold: HoldInfo { role, process, host, .. } }: ListedHolder) -> Holder {
+fn party(role: &Role) -> Option<String> {
+    role.party.as_deref().filter(|_| !role.is_resizable()).map(String::from)
+}
+
+fn holder(ListedHolder { left, fence, hold: HoldInfo { role, process, host, .. }, retains }: ListedHolder) -> Holder {
     Holder {
         kind: role.kind,
-        party: role.party.as_deref().map(String::from),
+        party: party(&role),
         host,
         process,
         label: role.label.as_deref().unwrap_or_default().into(),
@@ -261,13 +267,14 @@ fn holder(ListedHolder { left, fence, hold: HoldInfo { role, process, host, .. }
         count: role.weight,
         limit: (role.kind == LockKind::Semaphore).then_some(role.limit),
         fence: role.kind.is_exclusive().then_some(fence),
+        retains,
     }
 }
 
 fn waiter(ListedWaiter { priority, hold: HoldInfo { role, process, host, .. } }: ListedWaiter) -> Waiter {
     Waiter {
         kind: role.kind,
-        party: role.party.as_deref().map(String::from),
+        party: party(&role),
         host,
         process,
         label: role.label.as_deref().unwrap_or_default().into(),

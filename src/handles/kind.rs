@@ -5,7 +5,7 @@
 //! | [`Exclusive`], the default | `mutex`, `reentrant`, `redisson` | `fence` |
 //! | [`Write`] | `rwlock(..).write()` | `fence`, `downgrade` |
 //! | [`Shared`] | `rwlock(..).read()`, `group` | |
-//! | [`Permits`] | `semaphore` | `permits`, on the handle |
+//! | [`Permits`] | `semaphore` | `permits`, `release_permits` |
 //! | [`Multi`] | `all` | `fence_of` |
 
 use std::fmt::Debug;
@@ -95,6 +95,6 @@ impl Sealed for Multi {
     const MANY_NAMES: bool = true;
 
     fn covers(kind: LockKind) -> bool {
-        kind == LockKind::Mutex
+        matches!(kind, LockKind::Mutex | LockKind::Reentrant)
     }
 }

@@ -11,18 +11,19 @@ use super::members::Members;
 use crate::base::error::Error;
 use crate::base::fence::Fence;
 use crate::base::limits;
-use crate::engine::{LossReason, Options, RawGuard, Spec, Validity};
+use crate::engine::{Demand, LossReason, Options, RawGuard, Spec, Validity};
 use crate::store::{Key, LockKind, Role};
 
 #[derive(Clone)]
 struct View {
     validity: Arc<Validity>,
     spec: Arc<Spec>,
+    demand: Demand,
 }
 
 /// A view of a [`Guard`](crate::Guard)'s lease, for the work and for other tasks.
 ///
-/// It does not keep the lock: it ends when the guard does. None of its calls does I/O.
+/// It does not keep the lock: it ends when the guard does. Only [`wanted`](Self::wanted) does I/O.
 #[derive(Clone)]
 pub struct Lease<K: Kind = Exclusive> {
     views: Members<View>,
@@ -32,7 +33,11 @@ pub struct Lease<K: Kind = Exclusive> {
 impl<K: Kind> Lease<K> {
     pub(super) fn new(raw: &Members<RawGuard>) -> Self {
         Self {
-            views: raw.map(|guard| View { validity: guard.validity().clone(), spec: guard.spec().clone() }),
+            views: raw.map(|guard| View {
+                validity: guard.validity().clone(),
+                spec: guard.spec().clone(),
+                demand: guard.demand(),
+            }),
             kind: PhantomData,
         }
     }
@@ -66,7 +71,11 @@ impl<K: Kind> Lease<K> {
         let (key, role) = (Key::new("", name), Role::new(LockKind::Mutex));
         let spec = Arc::new(Spec { key, role, ttl: Duration::ZERO, options: Options::default() });
         Self {
-            views: Members::one(View { validity: Arc::new(Validity::for_test(fence, lasts)), spec }),
+            views: Members::one(View {
+                validity: Arc::new(Validity::for_test(fence, lasts)),
+                spec,
+                demand: Demand::default(),
+            }),
             kind: PhantomData,
         }
     }
@@ -120,6 +129,37 @@ impl<K: Kind> Lease<K> {
         let views = self.views.clone();
         async move {
             select_all(views.iter().map(|view| Box::pin(view.validity.ending(margin)))).await;
+        }
+    }
+
+    /// Waits until somebody else waits for the lock, in this process or another, or until the lease is over. So a
+    /// holder can work for as long as it is in nobody's way. A `try_lock` does not count. Cancelling it has no effect.
+    ///
+    /// It is a hint: the waiter may have left since. As a rule it comes with one message. Without messages, or for a
+    /// waiter of the first release or of Redisson's, it takes up to a third of a [waiter
+    /// lease](crate::Builder::waiter_lease). From the first call on, the hold asks Redis that often.
+    ///
+    /// ```
+    /// # async fn index_next_page() {}
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// let guard = client.mutex("index").lock().await?;
+    /// # tokio::spawn(client.mutex("index").lock());
+    /// tokio::select! {
+    ///     () = guard.wanted() => {}
+    ///     () = async { loop { index_next_page().await; tokio::task::yield_now().await } } => {}
+    /// }
+    /// guard.release().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn wanted(&self) -> impl Future<Output = ()> + Send + 'static + use<K> {
+        let (views, lost) = (self.views.clone(), self.lost());
+        async move {
+            tokio::select! {
+                biased;
+                _ = lost => {}
+                _ = select_all(views.iter().map(|view| Box::pin(view.demand.arisen()))) => {}
+            }
         }
     }
 

@@ -7,10 +7,11 @@ use tracing::Instrument;
 
 use super::client::Client;
 use super::guard::Guard;
-use super::kind::{Exclusive, Kind, Permits, Shared, Write};
+use super::kind::{Exclusive, Kind, Multi, Permits};
 use super::members::Members;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
+use crate::base::owner::Owner;
 use crate::base::telemetry::TimedCall;
 use crate::engine::acquire::{self, HandOver};
 use crate::engine::{Engine, MaxWaiters, Options, RawGuard, Spec, Wait};
@@ -144,6 +145,29 @@ impl<K: Kind> Lock<K> {
         self
     }
 
+    /// After a release, the client keeps the lock for up to `idle`, in case it wants it again. Its next call then needs
+    /// no I/O, and still gets a larger fence. One call in 1,000 goes back to Redis for more fences.
+    ///
+    /// A rival's request recalls the lock, and an idle client gives it up at once. So a rival's
+    /// [`try_lock`](Self::try_lock) can find it busy once though nobody is using it. An idle lock is not renewed, so it
+    /// is also given up when a third of its TTL is left, and on [shutdown](Client::shutdown).
+    ///
+    /// It is for a mutex, [`all`](Client::all), or either side of a read-write lock, with no owner. It cannot go with
+    /// `fair`, `priority`, `max_hold`, `min_hold` or `renew(false)`. Zero turns it off.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// let cart = client.mutex("cart:7").retain_for(std::time::Duration::from_secs(2));
+    /// let first = cart.lock().await?.fence();
+    /// assert!(cart.lock().await?.fence() > first);
+    /// # Ok(()) }
+    /// ```
+    pub fn retain_for(mut self, idle: Duration) -> Self {
+        self.options.retain = Some(idle).filter(|idle| !idle.is_zero());
+        self
+    }
+
     /// Waits for the lock, however long that takes. It is [safe to cancel](Self#cancellation).
     ///
     /// ```
@@ -269,32 +293,31 @@ impl Lock<Permits> {
         self.role.weight = permits;
         self
     }
-}
 
-/// The two sides of a read-write lock.
-///
-/// Each reader has its own lease. Readers and writers stand in one queue, so a
-/// waiting writer holds back later readers; a task that takes a second read
-/// guard while it has one can therefore deadlock with a writer.
-///
-/// A write guard can be [downgraded](Guard::downgrade). There is no upgrade,
-/// because two readers that both tried would each wait for the other for ever.
-/// Release the read guard, take the write side, and read again.
-#[derive(Clone, Debug)]
-#[must_use = "a handle holds nothing until it is locked"]
-pub struct RwLock {
-    pub(super) client: Client,
-    pub(super) name: Arc<str>,
-}
-
-impl RwLock {
-    /// The side that readers share.
-    pub fn read(&self) -> Lock<Shared> {
-        Lock::new(self.client.clone(), Names::One(self.name.clone()), Role::new(LockKind::Read))
+    /// Lets the limit change while the semaphore is in use. Each call is granted once the permits in use, with its own,
+    /// are within the limit that it names. So a larger limit applies at once, and a smaller one as holders leave.
+    ///
+    /// Calls with and without this option take turns, as two groups do, so a fixed limit is never passed.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// let _old = client.semaphore("exports", 1).resizable().lock().await?;
+    /// assert!(client.semaphore("exports", 2).resizable().try_lock().await?.is_some());
+    /// # Ok(()) }
+    /// ```
+    pub fn resizable(mut self) -> Self {
+        self.role.party = Some(Role::RESIZABLE.into());
+        self
     }
+}
 
-    /// The side that excludes readers and other writers.
-    pub fn write(&self) -> Lock<Write> {
-        Lock::new(self.client.clone(), Names::One(self.name.clone()), Role::new(LockKind::Write))
+impl Lock<Multi> {
+    /// Takes each name as a [reentrant](Client::reentrant) lock of `owner`, who may hold some of them already.
+    ///
+    /// The fixed order prevents a deadlock only among calls that hold nothing else while they wait.
+    pub fn reentrant(mut self, owner: &Owner) -> Self {
+        self.role = Role { label: self.role.label, ..Role::owned(LockKind::Reentrant, owner) };
+        self
     }
 }

@@ -11,4 +11,5 @@ pub(crate) mod lease;
 pub(crate) mod lock;
 pub(crate) mod members;
 mod runtime;
+pub(crate) mod rwlock;
 pub(crate) mod ticket;

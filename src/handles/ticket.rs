@@ -24,6 +24,8 @@ use crate::store::{Key, LockKind, Role, Token};
 
 const VERSION: &str = "rlt1";
 const EMPTY: &str = "%";
+/// The first release would free such a hold wrongly, so it has a kind that that release refuses.
+const RESIZABLE_SEMAPHORE: &str = "resizable-semaphore";
 
 /// A lock on its way from one process to another: see [`Guard::detach`](crate::Guard::detach).
 ///
@@ -65,7 +67,7 @@ fn write_line(Detached { spec: Spec { key, role, ttl, options }, token, fence }:
         escape(key.name()),
         token.to_string(),
         fence.to_string(),
-        role.kind.to_string(),
+        if role.is_resizable() { RESIZABLE_SEMAPHORE } else { role.kind.as_str() }.into(),
         text(&role.party),
         role.weight.to_string(),
         role.limit.to_string(),
@@ -91,13 +93,13 @@ fn read_line(line: &str) -> Option<Detached> {
     };
     let text = |word: &str| (!word.is_empty()).then(|| Arc::from(unescape(word)));
     let role = Role {
-        kind: LockKind::parse(kind)?,
+        kind: if kind == RESIZABLE_SEMAPHORE { LockKind::Semaphore } else { LockKind::parse(kind)? },
         party: text(party),
         weight: weight.parse().ok()?,
         limit: limit.parse().ok()?,
         label: text(label),
     };
-    if role.kind.has_owner() {
+    if role.kind.has_owner() || role.is_owned_read() {
         role.party.as_deref().filter(|&party| party.parse::<Owner>().is_ok_and(|owner| owner.as_str() == party))?;
     }
     let options = Options {

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::Token;
+use crate::base::owner::Owner;
 
 /// The name of this machine, which inspection shows beside each hold.
 pub(crate) static HOST: LazyLock<String> = LazyLock::new(|| {
@@ -108,7 +109,7 @@ impl fmt::Display for LockKind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Role {
     pub(crate) kind: LockKind,
-    /// The owner or the group.
+    /// The owner or the group, or the mark of a resizable semaphore. Readers share whatever their owners.
     pub(crate) party: Option<Arc<str>>,
     pub(crate) weight: u32,
     /// Zero is no limit.
@@ -117,13 +118,33 @@ pub(crate) struct Role {
 }
 
 impl Role {
+    /// The party of a resizable semaphore's holds.
+    pub(crate) const RESIZABLE: &str = "resizable";
+
     pub(crate) fn new(kind: LockKind) -> Self {
         let limit = u32::from(matches!(kind, LockKind::Mutex | LockKind::Write));
         Self { kind, party: None, weight: 1, limit, label: None }
     }
 
+    pub(crate) fn owned(kind: LockKind, owner: &Owner) -> Self {
+        Self { party: Some(owner.as_str().into()), ..Self::new(kind) }
+    }
+
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.party.as_deref().filter(|_| self.kind.has_owner() || self.kind == LockKind::Read)
+    }
+
     pub(crate) fn owner_hash(&self) -> Option<OwnerHash> {
-        self.party.as_deref().filter(|_| self.kind.has_owner()).map(OwnerHash::of)
+        self.owner().map(OwnerHash::of)
+    }
+
+    pub(crate) fn is_owned_read(&self) -> bool {
+        self.kind == LockKind::Read && self.party.is_some()
+    }
+
+    /// Such holds share a semaphore whatever their limits, and each is granted within its own.
+    pub(crate) fn is_resizable(&self) -> bool {
+        self.kind == LockKind::Semaphore && self.party.is_some()
     }
 }
 

@@ -108,6 +108,8 @@ pub(crate) trait Store: Send + Sync {
 
     fn report(&self, key: &Key, request: Report) -> Pending<Reported>;
 
+    fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored>;
+
     /// The keys under `prefix` whose names match a glob pattern. Some may come twice.
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>>;
 

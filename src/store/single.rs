@@ -73,6 +73,10 @@ impl Store for Single {
         read(self.master.send(key, &Step::Report(request), Some(request.lease)), |response| response.reply.reported())
     }
 
+    fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored> {
+        read(self.master.send(key, &Step::Monitor(request), None), |response| response.reply.monitored())
+    }
+
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {
         self.master.scan(prefix, pattern)
     }

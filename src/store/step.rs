@@ -26,6 +26,7 @@ pub(crate) enum Step {
     Report(Report),
     /// Gives a hold another label.
     Relabel(Token, Option<Arc<str>>),
+    Monitor(Monitor),
 }
 
 /// Takes the lock, or an entry in its queue. A repeat finds the same grant, or refreshes the same entry.
@@ -100,6 +101,27 @@ pub(crate) struct Reported {
     pub(crate) owner: Option<OwnerHash>,
 }
 
+/// Asks whether anybody waits for a lock. If nobody does, the holder is sent [`Message::Wanted`] when that changes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Monitor {
+    pub(crate) token: Token,
+    /// For how long the message is to be sent. Zero stops it.
+    pub(crate) lease: Duration,
+    /// The client keeps the lock between its uses, so it is also told of a call that only tries.
+    pub(crate) retains: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Monitored {
+    Wanted,
+    /// Nobody waits, and nobody has asked since the last request.
+    Quiet,
+    /// Nobody waits, but the holder was not being monitored. If it had been, a message has been sent.
+    Began,
+    /// The token does not hold, or has asked to stop.
+    Gone,
+}
+
 /// Makes a hold last at least `ttl` from now. It never shortens or recreates one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Renew {
@@ -116,13 +138,15 @@ pub(crate) struct Transfer {
     pub(crate) ttl: Duration,
 }
 
-/// The ways to end a hold. Each then serves the queue.
+/// The ways to end a hold, or part of one. Each then serves the queue.
 #[derive(Clone, Debug)]
 pub(crate) enum Release {
     /// Gives up whatever the token has: a hold, or an entry in the queue.
     Token(LockKind, Token),
     /// Gives up the hold of an attempt that fell short, but keeps its entry.
     Undo(Token),
+    /// Gives back all but so many of a hold's permits.
+    AllBut(Token, u32),
     /// Leaves the lock taken for the rest of `min_hold`, under a token that nobody has.
     Park(Transfer),
     /// Ends every hold, provided that this token is still one of them. A repeat therefore spares the next holder.
@@ -146,6 +170,7 @@ pub(crate) enum Reply {
     Found(Found),
     Listing(Listing),
     Reported(Reported),
+    Monitored(Monitored),
 }
 
 impl Reply {
@@ -163,6 +188,10 @@ impl Reply {
 
     pub(crate) fn reported(self) -> Result<Reported> {
         if let Self::Reported(reported) = self { Ok(reported) } else { Err(self.misplaced()) }
+    }
+
+    pub(crate) fn monitored(self) -> Result<Monitored> {
+        if let Self::Monitored(monitored) = self { Ok(monitored) } else { Err(self.misplaced()) }
     }
 
     fn misplaced(self) -> Error {
@@ -234,6 +263,7 @@ pub(crate) struct ListedHolder {
     pub(crate) left: Duration,
     pub(crate) fence: Fence,
     pub(crate) hold: HoldInfo,
+    pub(crate) retains: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -249,4 +279,13 @@ pub(crate) enum Message {
     Grant { token: Token, grant: Grant, stamp: u64 },
     /// The waiter should ask again now.
     Wake { token: Token },
+    /// Somebody else has asked for the lock that this token holds.
+    Wanted { token: Token },
+}
+
+impl Message {
+    pub(crate) fn token(self) -> Token {
+        let (Self::Grant { token, .. } | Self::Wake { token } | Self::Wanted { token }) = self;
+        token
+    }
 }

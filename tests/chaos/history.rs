@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 pub const EXTENSION: &str = "jsonl";
 
+/// For how long [`Style::Retained`] keeps a lock.
+pub const RETENTION: Duration = Duration::from_millis(100);
+
 /// A reading of a clock that all workers share.
 pub type Time = Duration;
 
@@ -108,6 +111,8 @@ pub enum Style {
     Bounded,
     /// With `release_on_disconnect`.
     Watched,
+    /// A mutex or either side of a read-write lock, with `retain_for`.
+    Retained,
     All,
     Resumed,
     Reentrant,
@@ -189,7 +194,7 @@ impl Style {
     /// Those that a task can start with. The others continue a hold.
     pub fn openers(setup: &Setup) -> Vec<Self> {
         use Style::*;
-        let mut styles = vec![Mutex, Unique, Bounded, Watched, All, Reentrant, Write, Read, Group];
+        let mut styles = vec![Mutex, Unique, Bounded, Watched, Retained, All, Reentrant, Write, Read, Group];
         if setup.redlock_masters.is_none() {
             styles.extend([Fair, Priority, Semaphore]);
         }
@@ -198,7 +203,7 @@ impl Style {
 
     /// Whether the tasks of one worker share a place in the queue, and pass the lock among themselves.
     pub fn passes_locally(self) -> bool {
-        matches!(self, Self::Mutex | Self::Unique | Self::Priority | Self::Watched | Self::All)
+        matches!(self, Self::Mutex | Self::Unique | Self::Priority | Self::Watched | Self::Retained | Self::All)
     }
 }
 

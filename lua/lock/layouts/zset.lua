@@ -5,6 +5,7 @@
 --   #<token>        -fence, which leads to the next member
 --   <stored hold>   -fence
 --   __redlatch      -(weight in use)
+--   @<token>        only for a reader that has an owner: see lib/readers.lua
 -- Only deadlines are positive, so expiry is a range query and every step is
 -- logarithmic in the number of holders.
 
@@ -32,7 +33,7 @@ end
 
 -- Returns whether any holds are left.
 local function drop_hold(key, held)
-  redis.call('ZREM', key, held.token, '#' .. held.token, held.stored)
+  redis.call('ZREM', key, held.token, '#' .. held.token, '@' .. held.token, held.stored)
   if tonumber(redis.call('ZINCRBY', key, held.weight, USED)) < 0 then
     return true
   end
@@ -101,12 +102,12 @@ local function soonest_hold(lock)
   return read_holds(lock.key, redis.call('ZRANGEBYSCORE', lock.key, 1, '+inf', 'WITHSCORES', 'LIMIT', 0, 1))[1]
 end
 
--- The second result is the limit in force, if the hold names another.
+-- The second result is the limit in force, if the hold names another. Each hold of a resizable semaphore has its own.
 function as_zset.admits(lock, hold)
   local other = soonest_hold(lock)
   if other.kind ~= hold.kind or other.party ~= hold.party then
     return false
-  elseif other.limit ~= hold.limit then
+  elseif other.limit ~= hold.limit and hold.party ~= 'resizable' then
     return false, other.limit
   end
   return hold.limit == 0 or hold.weight - redis.call('ZSCORE', lock.key, USED) <= hold.limit

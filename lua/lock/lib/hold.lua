@@ -12,6 +12,11 @@ local function parse_hold(text)
   }
 end
 
+-- Whether no other hold can be beside it.
+local function is_solitary(hold)
+  return hold.limit == 1 and hold.party == '-'
+end
+
 local function stored_form(hold, fence)
   return string.format('rl1 %016d ', fence) .. hold.text
 end

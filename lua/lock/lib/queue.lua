@@ -7,7 +7,7 @@
 -- A waiter that asks to be first gets the place just ahead of the head.
 --
 -- A client can reserve places for waiters that will join later. The last place
--- that is reserved at a priority is kept as a mark, below all other members:
+-- that is reserved at a priority is kept as a mark, below the waiters' members:
 --   reserved:<priority>                                                   -(2^52 + place)
 --   reserved                                                              -(2^52 + when they all end, ms)
 
@@ -94,7 +94,7 @@ local function expire_with_reservations(queue)
 end
 
 local function drop_reservations(queue)
-  local marks = redis.call('ZRANGEBYSCORE', queue, '-inf', int(-MARKS))
+  local marks = redis.call('ZRANGEBYSCORE', queue, int(-MARKS - 2001 * PRIORITY_BAND), int(-MARKS))
   if marks[1] then
     redis.call('ZREM', queue, unpack(marks))
   end

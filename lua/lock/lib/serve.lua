@@ -59,7 +59,7 @@ local function serve(keys, lock, caller)
     local fence, count = grant(keys, lock, head.hold, head.left, head.fence_count)
     remove_waiter(keys.queue, head)
     tell(keys, head, string.format('grant %s %d %d %s', head.id, fence, count, head.stamp))
-    if head.hold.limit == 1 and not caller then
+    if is_solitary(head.hold) and not caller then
       return nil -- nobody else can fit, and the message goes out only when the call ends
     end
     lock = nil

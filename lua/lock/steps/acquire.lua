@@ -36,6 +36,7 @@ local function busy(keys, lock, head, id, hold, terms)
   elseif lock.layout then
     if ahead == 0 then
       cut_disconnected(keys, lock)
+      tell_monitors(keys, terms.service ~= 'none')
     end
     retry = lock.layout.next_vacancy(lock)
   end
@@ -55,17 +56,19 @@ function steps.acquire(keys, text, ttl, terms)
   local held = find(lock, hold.token)
   if held then
     extend(lock, held, ttl)
+    index_reader(keys.lock, resolve_reader(hold, lock))
     return string.format('granted %d 1', held.fence)
   end
 
   local head
   lock, head = serve(keys, lock, id)
   lock = lock or open(keys.lock)
+  hold = resolve_reader(hold, lock)
   local fits, other_limit = admits(lock, hold)
   if other_limit then
     return string.format('conflict %d', other_limit)
   end
-  local reenters = fits and lock.owner
+  local reenters = fits and (lock.owner or head and is_reading(keys.lock, hold))
   if not (reenters or fits and (not head or head.id == id or outranks(terms, head))) then
     return busy(keys, lock, head, id, hold, terms)
   end
@@ -78,6 +81,7 @@ function steps.acquire(keys, text, ttl, terms)
     wake_same_owner(keys, lock, hold)
   end
   local fence, count = grant(keys, lock, hold, ttl, terms.fence_count, terms.proposed)
+  index_reader(keys.lock, hold)
   if head then
     leave_queue(keys.queue, id)
     serve(keys)

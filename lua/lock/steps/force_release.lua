@@ -15,6 +15,8 @@ function steps.force_release(keys, token)
     delete_large(keys.lock)
   end
   tell_redisson_of_end(keys, held)
+  -- A client that retains the lock must stop handing it out.
+  tell_monitors(keys, false)
   serve(keys, FREE)
   expire_with_reservations(keys.queue)
   return 'ok'

@@ -5,12 +5,13 @@
 --   replies  a list of
 --              foreign <ms left, or -1> <type of the key>
 --              redisson <hold count> <owner>, after that, if the key is a lock that Java holds
---              holder <ms left> <fence> <hold>
+--              holder <ms left> <fence> <hold>, or "retainer" if its client retains the lock
 --              waiter <priority> <hold>
 --              unlisted <count> waiters, for those that clients have reported; only on the first page
 --              more <cursor of holders> <cursor of waiters>, unless this is the last page
 
-local function list_holders(lines, key, size, cursor)
+local function list_holders(lines, keys, size, cursor)
+  local key = keys.lock
   local lock = open(key)
   if lock.foreign then
     lines[1] = string.format('foreign %d %s', redis.call('PTTL', key), lock.foreign)
@@ -28,7 +29,8 @@ local function list_holders(lines, key, size, cursor)
   for _, held in ipairs(holds) do
     -- A mutex that someone has made permanent has -1 left.
     if held.left > 0 or lock.layout == layouts.string then
-      lines[#lines + 1] = string.format('holder %d %d ', held.left, held.fence) .. held.text
+      local what = is_retaining(keys.queue, held.token) and 'retainer' or 'holder'
+      lines[#lines + 1] = string.format('%s %d %d ', what, held.left, held.fence) .. held.text
     end
   end
   return next_position and key_type .. next_position
@@ -59,7 +61,7 @@ end
 function steps.inspect(keys, size, holders_cursor, waiters_cursor)
   refuse_on_replica(keys.lock)
   local lines = {}
-  local holders = holders_cursor ~= 'none' and list_holders(lines, keys.lock, tonumber(size), holders_cursor)
+  local holders = holders_cursor ~= 'none' and list_holders(lines, keys, tonumber(size), holders_cursor)
   local waiters = waiters_cursor ~= 'none' and list_waiters(lines, keys.queue, tonumber(size), waiters_cursor)
   if waiters_cursor == 'first' then
     count_unlisted(lines, keys.counts)

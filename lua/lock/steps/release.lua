@@ -11,7 +11,7 @@ local function give_up(keys, token, keeps_place)
   if held then
     lock.layout.remove(lock, held)
     tell_redisson_of_end(keys, held)
-    lock = held.limit == 1 and FREE or nil
+    lock = is_solitary(held) and FREE or nil
   else
     -- A write that changes nothing: a replica refuses it instead of saying
     -- "gone", and after it a full server lets the hand-over through.

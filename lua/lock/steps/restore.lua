@@ -7,7 +7,8 @@
 
 function steps.restore(keys, text, ttl, terms)
   local fence, last, run_id = string.match(terms, '^(%d+) (%d+) (%x+)$')
-  local lock, hold = open(keys.lock), parse_hold(text)
+  local lock = open(keys.lock)
+  local hold = resolve_reader(parse_hold(text), lock)
   local info = redis.pcall('INFO', 'server')
   if find(lock, hold.token) then
     return 'ok'
@@ -16,6 +17,7 @@ function steps.restore(keys, text, ttl, terms)
   end
   raise_counter(keys.counter, last)
   layout_of(hold).add(keys.lock, hold, tonumber(fence), tonumber(ttl))
+  index_reader(keys.lock, hold)
   leave_queue(keys.queue, waiter_id(hold.token))
   return 'ok'
 end

@@ -15,7 +15,8 @@ local function replace(lock, old, new, ttl)
 end
 
 function steps.transfer(keys, token, text, ttl)
-  local lock, new = open(keys.lock), parse_hold(text)
+  local lock = open(keys.lock)
+  local new = resolve_reader(parse_hold(text), lock)
   local old, already = find(lock, token), find(lock, new.token)
   if already then
     extend(lock, already, tonumber(ttl))
@@ -25,6 +26,7 @@ function steps.transfer(keys, token, text, ttl)
   end
   keep_for(keys.lock, 1) -- a first write that a full server accepts
   replace(lock, old, with_liveness(keys, new), tonumber(ttl))
+  index_reader(keys.lock, new)
   if old.kind == 'redisson' and tonumber(ttl) < old.left then
     wake_redisson(keys.lock)
   end

@@ -43,6 +43,7 @@ fn holder(holder: &Holder) -> Value {
         "count": holder.count,
         "limit": holder.limit,
         "fence": holder.fence.map(Fence::get),
+        "retains": holder.retains,
     })
 }
 

@@ -82,7 +82,7 @@ fn held_for(holder: &Holder) -> String {
 fn holder(holder: &Holder) -> Vec<String> {
     let party = holder.party.as_deref();
     vec![
-        kind(holder.kind, party, holder.count, holder.limit),
+        kind(holder.kind, party, holder.count, holder.limit) + if holder.retains { " (retained)" } else { "" },
         holder.host.clone(),
         holder.process.to_string(),
         held_for(holder),

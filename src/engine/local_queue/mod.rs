@@ -4,8 +4,8 @@
 //! [followers](Follower), and wait in this process for a [`Handoff`]. So a crowd of tasks costs the store no more than
 //! a few do. [`state`] decides who is a head, and [`report`] tells the store of the followers.
 //!
-//! Dropping a handoff passes it to the next task, and dropping a queue locks the table. So both are dropped only while
-//! no mutex is locked.
+//! Dropping a handoff or an idle guard passes it to the next task, and dropping a queue locks the table. So all three are
+//! dropped only while no mutex is locked.
 
 mod followers;
 mod report;
@@ -16,7 +16,7 @@ mod tries;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
@@ -54,6 +54,8 @@ pub(super) enum Handoff {
 pub(super) enum Joined {
     Head(QueueHead),
     Behind(Follower),
+    /// The client has kept the lock since its last release.
+    Retained(Box<RawGuard>),
     /// The call does not wait, so it asks once, outside the queue.
     Outside,
 }
@@ -72,6 +74,8 @@ struct RarelyUsed {
     tries: SharedTries,
     /// Signalled at each answer from the store.
     answered: Notify,
+    /// Signalled when a task has become a follower.
+    followed: Notify,
     redisson: RedissonTurns,
     /// Wakes the task that [reports](report) this queue.
     reporter: OnceLock<Arc<Notify>>,
@@ -93,6 +97,14 @@ impl LocalQueue {
     pub(super) fn join(self: &Arc<Self>, caller: &Caller, max_waiters: MaxWaiters) -> Result<Joined> {
         max_waiters.validate()?;
         let mut state = self.state.lock();
+        while state.idle_count() > 0 {
+            if let Some(guard) = state.take_idle_for(caller) {
+                return Ok(Joined::Retained(guard));
+            }
+            // They would be in this caller's way. Their releases go ahead of its request.
+            let idle = state.take_idle();
+            MutexGuard::unlocked(&mut state, || drop(idle));
+        }
         // A re-entry does not wait, and to refuse it would only make the hold last longer.
         let reenters = caller.spec.role.owner_hash().is_some_and(|owner| state.is_held_by(owner));
         if !caller.deadline.only_try && !reenters {
@@ -110,7 +122,10 @@ impl LocalQueue {
         let (may_reenter, needs_report) = state.followers_mut().add(sort_key, queued);
         let admitted = state.admit_after_joining(caller);
         drop(state);
-        may_reenter.iter().filter(|_| reenters).for_each(|signal| signal.notify_one());
+        // Only the store knows whether an owner is among the readers.
+        let asks_at_once = reenters || caller.spec.role.is_owned_read();
+        may_reenter.iter().filter(|_| asks_at_once).for_each(|signal| signal.notify_one());
+        self.rarely_used().followed.notify_waiters();
         report::ensure(self, needs_report);
         self.promote(admitted, None);
         let owner = caller.spec.role.owner_hash();
@@ -155,6 +170,22 @@ impl LocalQueue {
 
     pub(super) fn has_followers(&self) -> bool {
         self.state.lock().has_followers()
+    }
+
+    /// Waits until there is a follower.
+    pub(super) async fn followed(&self) {
+        loop {
+            let followed = self.rarely_used().followed.notified();
+            if self.has_followers() {
+                return;
+            }
+            followed.await;
+        }
+    }
+
+    /// How many holds are retained and not in use.
+    pub(super) fn idle_count(&self) -> usize {
+        self.state.lock().idle_count()
     }
 
     /// `is_first` says that it is the first answer to a caller that waits, so it shows how long the queue is.
@@ -279,8 +310,9 @@ impl QueueHead {
     pub(super) fn leave(&mut self) -> Option<PendingRelease> {
         let number = self.number.take()?;
         let mut state = self.queue.state.lock();
-        let (passed, mut admitted) = (state.remove_head(number), state.admit());
+        let (head, mut admitted) = (state.remove_head(number), state.admit());
         drop(state);
+        let passed = head.and_then(|head| head.passes.then_some(head.spec));
 
         let is_heir = |next: &Admitted| next.queued.caller.passes && Some(&next.queued.caller.spec) == passed.as_ref();
         let heir = admitted.iter().position(is_heir).filter(|_| self.waiter.as_ref().is_some_and(|it| it.waits()));
@@ -306,16 +338,35 @@ pub(super) struct HolderHead {
 }
 
 impl HolderHead {
-    /// Takes the follower to which the hold may be passed, and gives its spec.
-    pub(super) fn next_holder(&self) -> Option<(Arc<Spec>, oneshot::Sender<Handoff>)> {
+    /// Takes the follower to which the hold may be passed.
+    pub(super) fn next_holder(&self) -> Option<oneshot::Sender<Handoff>> {
         let queued = self.queue.state.lock().take_next_holder(self.number)?;
-        Some((queued.caller.spec, queued.handoff))
+        Some(queued.handoff)
+    }
+
+    pub(super) fn idle_slot(&self) -> IdleSlot {
+        IdleSlot { queue: self.queue.clone(), number: self.number }
+    }
+}
+
+/// Where a [`HolderHead`] keeps a retained hold between two guards.
+pub(super) struct IdleSlot {
+    queue: Arc<LocalQueue>,
+    number: i64,
+}
+
+impl IdleSlot {
+    /// Gives `None` if another task of this client needs the hold to end. No task can join while the result lasts.
+    pub(super) fn lock_if_unwanted(&self) -> Option<MappedMutexGuard<'_, Option<Box<RawGuard>>>> {
+        // The gate is checked with the state locked, or a shutdown could dismiss the queue between the two.
+        let state = Some(self.queue.state.lock()).filter(|_| !self.queue.engine.gate.is_closed())?;
+        MutexGuard::try_map(state, |state| state.idle_slot(self.number)).ok()
     }
 }
 
 impl Drop for HolderHead {
     fn drop(&mut self) {
-        let _spec = self.queue.update(|state| state.remove_head(self.number));
+        let _head = self.queue.update(|state| state.remove_head(self.number));
     }
 }
 

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use super::Caller;
 use super::followers::{Followers, Queued, SortKey};
-use crate::engine::Spec;
 use crate::engine::deadline::Outage;
+use crate::engine::{RawGuard, Spec};
 use crate::store::{LockKind, OwnerHash};
 
 /// Up to so many waiters all ask the store, unless its queue is long.
@@ -40,10 +40,12 @@ const MAX_HOLDING_HEADS: usize = 64;
 /// In a crowd some request is nearly always unanswered. That is no sign of an outage until it is this old.
 const USUAL_SILENCE: Duration = Duration::from_millis(25);
 
-struct Head {
+pub(super) struct Head {
     number: i64,
-    spec: Arc<Spec>,
-    passes: bool,
+    pub(super) spec: Arc<Spec>,
+    pub(super) passes: bool,
+    /// The next guard of a hold that is retained, while no task uses it.
+    idle: Option<Box<RawGuard>>,
     /// `None` once it holds the lock.
     asking: Option<Box<Asking>>,
 }
@@ -162,14 +164,40 @@ impl State {
         self.followers.iter().for_each(|followers| followers.wake_owner(owner));
     }
 
-    pub(super) fn dismiss(&mut self) {
+    pub(super) fn dismiss(&mut self) -> Vec<RawGuard> {
         self.followers.iter_mut().for_each(|followers| followers.dismiss());
+        self.take_idle()
     }
 
-    /// Gives its spec, if it could have passed the lock on.
-    pub(super) fn remove_head(&mut self, number: i64) -> Option<Arc<Spec>> {
-        let head = self.heads.swap_remove(self.heads.iter().position(|head| head.number == number)?);
-        head.passes.then_some(head.spec)
+    pub(super) fn remove_head(&mut self, number: i64) -> Option<Head> {
+        Some(self.heads.swap_remove(self.heads.iter().position(|head| head.number == number)?))
+    }
+}
+
+/// Retained holds.
+impl State {
+    pub(super) fn idle_count(&self) -> usize {
+        self.heads.iter().filter(|head| head.idle.is_some()).count()
+    }
+
+    /// Gives `None` if the hold would be in the way of a caller. Readers are not in each other's.
+    pub(super) fn idle_slot(&mut self, number: i64) -> Option<&mut Option<Box<RawGuard>>> {
+        let index = self.heads.iter().position(|head| head.number == number)?;
+        let reads = |head: &Head| head.spec.role.kind == LockKind::Read;
+        let is_unwanted =
+            !self.has_followers() && self.asking().all(|(head, _)| reads(head) && reads(&self.heads[index]));
+        is_unwanted.then(|| &mut self.heads[index].idle)
+    }
+
+    pub(super) fn take_idle_for(&mut self, Caller { spec, passes, .. }: &Caller) -> Option<Box<RawGuard>> {
+        let head =
+            self.heads.iter_mut().find(|head| *passes && head.idle.is_some() && head.spec.is_interchangeable(spec))?;
+        head.spec = spec.clone();
+        head.idle.take()
+    }
+
+    pub(super) fn take_idle(&mut self) -> Vec<RawGuard> {
+        self.heads.iter_mut().filter_map(|head| Some(*head.idle.take()?)).collect()
     }
 }
 
@@ -203,12 +231,13 @@ impl State {
                 || !self.is_claimed(caller) && rivals() + usize::from(self.has_counted_holder()) < self.window.into())
     }
 
-    /// Waiters join a busy lock's queue a few at a time, since each answer may show that it has become long.
+    /// Waiters join a busy lock's queue a few at a time, since each answer may show that it has become long. Those who
+    /// are granted at once ask a window at a time, since each answer may show that the store is congested.
     fn may_ask_one_more(&self) -> bool {
         let most = match (self.is_busy, self.last_grant) {
             (true, _) => FEW,
             (false, None) => FIRST_ASKS,
-            (false, Some(_)) => return true,
+            (false, Some(_)) => self.window.into(),
         };
         self.asking().filter(|(_, asking)| !asking.is_answered).count() < most
     }
@@ -235,7 +264,13 @@ impl State {
             outage: outage.clone(),
             is_answered: false,
         };
-        self.heads.push(Head { number, spec: spec.clone(), passes: *passes, asking: Some(Box::new(asking)) });
+        self.heads.push(Head {
+            number,
+            spec: spec.clone(),
+            passes: *passes,
+            idle: None,
+            asking: Some(Box::new(asking)),
+        });
         outage
     }
 
@@ -330,14 +365,22 @@ impl State {
                 false => (self.window + u8::from(self.has_followers())).min(WIDE_WINDOW),
             };
         }
-        let _spec = number.and_then(|number| self.remove_head(number));
+        let _head = number.and_then(|number| self.remove_head(number));
         let kind = caller.spec.role.kind;
         let may_pass = caller.passes && number.is_some() && (kind == LockKind::Mutex || self.has_followers());
+        let may_retain = caller.passes && caller.spec.options.retain.is_some();
         let holders = self.heads.len() - self.asking().count();
-        ((may_pass || kind.has_owner() || self.counts_holder(kind) && !caller.passes) && holders < MAX_HOLDING_HEADS)
+        ((may_pass || may_retain || caller.spec.role.owner().is_some() || self.counts_holder(kind) && !caller.passes)
+            && holders < MAX_HOLDING_HEADS)
             .then(|| {
                 let number = self.new_number();
-                self.heads.push(Head { number, spec: caller.spec.clone(), passes: caller.passes, asking: None });
+                self.heads.push(Head {
+                    number,
+                    spec: caller.spec.clone(),
+                    passes: caller.passes,
+                    idle: None,
+                    asking: None,
+                });
                 number
             })
     }
@@ -348,7 +391,7 @@ impl State {
         let held = &self.heads[index].spec;
         // A follower with another label waits for its own twin, if it has one.
         let is_fit = |next: &Caller| {
-            next.passes && held.differs_only_by_label(&next.spec) && (*held == next.spec || !self.has_twin(next))
+            next.passes && held.is_interchangeable(&next.spec) && (*held == next.spec || !self.has_twin(next))
         };
         let looked_at = if held.role.kind == LockKind::Mutex && self.follower_count() <= MANY { MANY } else { 1 };
         let (&sort_key, _) = self.queued().take(looked_at).find(|(_, queued)| is_fit(&queued.caller))?;

@@ -58,9 +58,11 @@ impl LocalQueues {
         queues
     }
 
-    /// Wakes every follower with no handoff.
+    /// Wakes every follower with no handoff, and releases every idle hold.
     pub(in crate::engine) fn dismiss_all(&self) {
-        self.all().iter().for_each(|queue| queue.state.lock().dismiss());
+        for queue in self.all() {
+            let _idle = queue.state.lock().dismiss();
+        }
     }
 
     /// A new queue may already have taken the place of the one that is being dropped.

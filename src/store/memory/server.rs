@@ -222,8 +222,7 @@ impl Context for LockContext<'_> {
     }
 
     fn send(&mut self, message: Message) {
-        let (Message::Grant { token, .. } | Message::Wake { token }) = message;
-        self.shared.publish(Channel::Client(token.client), Some(message));
+        self.shared.publish(Channel::Client(message.token().client), Some(message));
     }
 
     fn wake_redisson(&mut self) {

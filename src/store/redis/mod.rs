@@ -62,7 +62,7 @@ fn rank_of(step: &Step) -> Rank {
         Step::Renew(_) => Rank::Renewal,
         Step::Release(_) | Step::Transfer(_) | Step::StoreFence(..) | Step::Restore(..) => Rank::Finish,
         Step::Acquire(request) if request.is_first => Rank::Ask,
-        Step::Acquire(_) | Step::Report(_) | Step::Relabel(..) | Step::LookAhead => Rank::Upkeep,
+        Step::Acquire(_) | Step::Report(_) | Step::Relabel(..) | Step::Monitor(_) | Step::LookAhead => Rank::Upkeep,
         Step::Inspect(_) => Rank::Ask,
     }
 }
@@ -99,6 +99,7 @@ impl Master for Redis {
         let read: fn(&Value) -> Result<Reply> = match step {
             Step::Acquire(_) => |value| reply::acquired(value).map(Reply::Acquired),
             Step::Report(_) => |value| reply::reported(value).map(Reply::Reported),
+            Step::Monitor(_) => |value| reply::monitored(value).map(Reply::Monitored),
             _ => |value| reply::found(value).map(Reply::Found),
         };
         let lane = if extends && self.waits_for_replicas { Lane::Confirmed } else { Lane::Locks };

@@ -110,6 +110,10 @@ impl Store for Quorum {
             .boxed()
     }
 
+    fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored> {
+        self.ask(key, &Step::Monitor(request), None).decide(|votes| votes.once_most_answer(|| monitored(votes))).boxed()
+    }
+
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {
         let each = join_all(self.masters().iter().map(|master| master.scan(prefix, pattern)));
         async move {
@@ -141,6 +145,20 @@ impl Store for Quorum {
 
 fn held_by_most(votes: &Votes) -> Verdict<Found> {
     votes.confirmation(votes.count(|vote| vote.reply == HELD) >= votes.quorum())
+}
+
+/// A rival asks every master, so one that has a waiter is enough. A minority may lack the hold, or have just been given it.
+fn monitored(votes: &Votes) -> Monitored {
+    let count = |answer| votes.count(|vote| vote.reply == Reply::Monitored(answer));
+    if count(Monitored::Wanted) > 0 {
+        Monitored::Wanted
+    } else if votes.blocks_quorum(count(Monitored::Gone)) {
+        Monitored::Gone
+    } else if count(Monitored::Began) > count(Monitored::Quiet) {
+        Monitored::Began
+    } else {
+        Monitored::Quiet
+    }
 }
 
 /// The rule for a release. The hold was lost if too many masters are certain not to have had it.

@@ -1,10 +1,10 @@
 //! The records, gathered by call.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::history::{Answer, CallId, Event, Fault, Process, Record, Request, Setup, Time};
+use super::history::{Answer, CallId, Event, Fault, Process, RETENTION, Record, Request, Setup, Style, Time};
 
 /// One call for a guard, and the life of the guard if it got one.
 pub struct Call<'a> {
@@ -38,8 +38,16 @@ pub struct Facts<'a> {
     pub stalls: Vec<(Process, Time, Time)>,
 }
 
-/// The calls of one worker that are waiting for one name, or hold it, and since when there have been any.
-type Lines<'a> = HashMap<(Process, &'a str), (BTreeSet<CallId>, Time)>;
+/// The calls of one worker that are waiting for one name, or hold it, and may pass it among themselves.
+#[derive(Default)]
+struct Line {
+    members: BTreeMap<CallId, Style>,
+    /// Since when there have been any, or the worker may have retained the lock.
+    since: Time,
+    retained_until: Time,
+}
+
+type Lines<'a> = HashMap<(Process, &'a str), Line>;
 
 impl<'a> Call<'a> {
     fn new(id: CallId, request: &'a Request, asked: Time, end: Time) -> Self {
@@ -73,19 +81,26 @@ impl<'a> Call<'a> {
     }
 
     fn join(&mut self, lines: &mut Lines<'a>) {
-        for name in self.request.names.iter().filter(|_| self.request.style.passes_locally()) {
-            let (members, since) = lines.entry((self.id.0, name)).or_default();
-            if members.is_empty() {
-                *since = self.asked;
+        for name in &self.request.names {
+            let (line, style) = (lines.entry((self.id.0, name)).or_default(), self.request.style);
+            let is_retained =
+                self.asked < line.retained_until || line.members.values().any(|&it| it == Style::Retained);
+            if line.members.is_empty() && !is_retained {
+                line.since = self.asked;
             }
-            members.insert(self.id);
-            self.origin = self.origin.min(*since);
+            if style.passes_locally() || is_retained && matches!(style, Style::Read | Style::Write) {
+                line.members.insert(self.id, style);
+                self.origin = self.origin.min(line.since);
+            }
         }
     }
 
-    fn leave(&self, lines: &mut Lines<'a>) {
+    fn leave(&self, at: Time, lines: &mut Lines<'a>) {
         for name in &self.request.names {
-            lines.entry((self.id.0, name)).or_default().0.remove(&self.id);
+            let line = lines.entry((self.id.0, name)).or_default();
+            if line.members.remove(&self.id) == Some(Style::Retained) {
+                line.retained_until = at + RETENTION;
+            }
         }
     }
 
@@ -94,7 +109,7 @@ impl<'a> Call<'a> {
             Event::Answered(_, answer) => {
                 (self.answer, self.answered, self.since) = (Some(answer), record.at, record.at);
                 if !self.is_granted() {
-                    self.leave(lines);
+                    self.leave(record.at, lines);
                 }
             }
             Event::Held(_, valid_for) => {
@@ -104,7 +119,7 @@ impl<'a> Call<'a> {
             }
             Event::Extending(_, span) => self.lease = self.lease.max(*span + *span / 50),
             Event::LettingGo(_) => self.let_go = Some(record.at),
-            _ => self.leave(lines),
+            _ => self.leave(record.at, lines),
         }
     }
 }

@@ -20,7 +20,7 @@ use self::task::Task;
 use super::history::{self, CallId, Event, Process, Request, Setup, Time};
 
 /// They fall on every shard of the cluster and of the proxy. The last two are held for long.
-pub const HOT_NAMES: [&str; 7] = ["a", "b", "owned", "shared", "permits", "x", "y"];
+pub const HOT_NAMES: [&str; 8] = ["a", "b", "owned", "shared", "permits", "kept", "x", "y"];
 /// The settings of each worker's client.
 pub const TTL: Duration = millis(400);
 pub const REQUEST_TIMEOUT: Duration = millis(1000);

@@ -10,7 +10,7 @@ use redlatch::{Guard, Lock};
 use tokio::time::sleep;
 
 use super::HOT_NAMES;
-use super::history::{CallId, Mode, Request, Style, Wait};
+use super::history::{CallId, Mode, RETENTION, Request, Style, Wait};
 use super::millis;
 use super::{TTL, Worker};
 
@@ -81,9 +81,10 @@ impl Task {
     /// Kinds keep to their own names for the most part, so that they get to share.
     pub(super) fn request(&mut self, style: Style) -> Request {
         let [brief @ .., x, y] = HOT_NAMES;
-        let [a, b, owned, shared, permits] = brief;
+        let [a, b, owned, shared, permits, kept] = brief;
         let (mode, usual) = match style {
             Style::Reentrant => (Mode::Owner(self.rng.u8(..2)), owned),
+            Style::Retained => (if self.one_in(3) { Mode::Read } else { Mode::Alone }, kept),
             Style::Write => (Mode::Alone, shared),
             Style::Read => (Mode::Read, shared),
             Style::Group => (Mode::Group(self.rng.u8(..2)), shared),
@@ -115,6 +116,7 @@ impl Task {
         let (names, name) = (request.names.clone(), request.names[0].clone());
         let mutex = client.mutex(&name);
         match (style, request.mode) {
+            (Style::Retained, _) => self.come_back(request).await,
             (_, Mode::Owner(owner)) => {
                 let owner = format!("owner-{owner}").parse().unwrap();
                 self.visit(request, client.reentrant(name, &owner), fence).await;
@@ -165,6 +167,21 @@ impl Task {
         if let Some(hold) = reading {
             self.work(&hold).await;
             self.give_up(hold).await;
+        }
+    }
+
+    /// Takes a lock several times, with pauses that its retention mostly outlasts.
+    async fn come_back(&mut self, request: Request) {
+        let (client, name, is_mutex) = (self.worker.client.clone(), request.names[0].clone(), self.rng.bool());
+        for _ in 0..3 {
+            let request = request.clone();
+            match request.mode {
+                Mode::Read => self.visit(request, client.rwlock(&name).read().retain_for(RETENTION), no_fence).await,
+                _ if is_mutex => self.visit(request, client.mutex(&name).retain_for(RETENTION), fence).await,
+                _ => self.visit(request, client.rwlock(&name).write().retain_for(RETENTION), fence).await,
+            }
+            let max_millis = if self.one_in(8) { 120 } else { 5 };
+            sleep(self.span(max_millis)).await;
         }
     }
 

@@ -29,6 +29,9 @@ end
 
 local function age_queue(key)
   redis.call('ZADD', key, 'XX', 'INCR', by, 'reserved')
+  for _, monitor in ipairs(redis.call('ZRANGEBYSCORE', key, '-inf', '-7e15')) do
+    redis.call('ZINCRBY', key, by, monitor)
+  end
   local entries = redis.call('ZRANGEBYSCORE', key, 1, '+inf', 'WITHSCORES')
   for i = 1, #entries, 2 do
     redis.call('ZREM', key, entries[i])

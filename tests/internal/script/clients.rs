@@ -2,6 +2,7 @@
 //! using a token after its release, as a late request would.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -10,8 +11,8 @@ use super::ticks::span;
 use super::twin::Twin;
 use crate::Fence;
 use crate::store::{
-    Acquire, Grant, Hold, IfBusy, LockKind, Order, Places, QueueEntry, Release, Renew, Report, Restore, Role, Step,
-    Token, Transfer,
+    Acquire, Grant, Hold, IfBusy, LockKind, Monitor, Order, Places, QueueEntry, Release, Renew, Report, Restore, Role,
+    Step, Token, Transfer,
 };
 
 /// How far ahead a right clock proposes, and another master's fence may be.
@@ -54,6 +55,7 @@ impl<'a> Clients<'a> {
             Op::AskAgain(who, _) | Op::Renew(who, _) | Op::Restore(who, _) | Op::Relabel(who) => {
                 self.find(who, twins)?
             }
+            Op::Monitor { who, .. } | Op::Reduce(who) => self.find(who, twins)?,
             Op::Transfer { who, .. } | Op::StoreFence { who, .. } | Op::Report { who, .. } => self.find(who, twins)?,
             Op::Release(who) | Op::Undo(who) | Op::ForceRelease(who) | Op::LookAhead(who) | Op::Inspect(who) => {
                 self.find(who, twins)?
@@ -95,6 +97,8 @@ impl<'a> Clients<'a> {
                 self.callers.push(Caller { hold: to.clone(), ..self.callers[at].clone() });
                 Step::Transfer(Transfer { from: token, to, ttl: span(ttl) })
             }
+            // Only an exclusive hold stores a fence, and this would lose the index of the reader's owner.
+            Op::StoreFence { .. } if hold.role.is_owned_read() => return None,
             Op::StoreFence { ahead, fence_count, .. } => {
                 let fence = Fence::issued(if ahead { now_us + LEAD_US } else { now_us - DAY_US });
                 Step::StoreFence(token, Grant { fence, fence_count })
@@ -110,8 +114,17 @@ impl<'a> Clients<'a> {
                 Step::Report(Report { client: token.client, waiting, lease: span(lease), reserve })
             }
             // A hold with an owner is never passed on.
-            Op::Relabel(_) if kind.has_owner() => return None,
+            Op::Relabel(_) if hold.role.owner().is_some() => return None,
             Op::Relabel(_) => Step::Relabel(token, Some("new label".into())),
+            Op::Monitor { lease, retains, .. } => {
+                let lease = if lease == 0 { Duration::ZERO } else { span(lease) };
+                Step::Monitor(Monitor { token, lease, retains })
+            }
+            Op::Reduce(_) if kind != LockKind::Semaphore => return None,
+            Op::Reduce(_) => {
+                self.callers[at].hold.role.weight = 1;
+                Step::Release(Release::AllBut(token, 1))
+            }
             Op::Inspect(_) | Op::Resend(_) => Step::Inspect(10_000),
         };
         self.sent.push(Request { name, step, min_fence });

@@ -20,8 +20,8 @@ impl Published {
     /// Checks that the message came on its right channel, which one of `keys` names.
     pub(super) fn parse(keys: &[Key], channel: &str, payload: &[u8]) -> Self {
         let mut keys = keys.iter().map(Keys::of);
-        if let Some(message @ (Message::Grant { token, .. } | Message::Wake { token })) = reply::message(payload) {
-            assert!(keys.any(|keys| keys.client_channel(token.client, false) == channel), "{channel}");
+        if let Some(message) = reply::message(payload) {
+            assert!(keys.any(|keys| keys.client_channel(message.token().client, false) == channel), "{channel}");
             return Self::Client(message);
         }
         let plain = channel.replacen("redisson_rwlock", "redisson_lock__channel", 1);
@@ -34,6 +34,7 @@ impl Published {
         match self {
             Self::Client(Message::Grant { .. }) => "grant message",
             Self::Client(Message::Wake { .. }) => "wake message",
+            Self::Client(Message::Wanted { .. }) => "wanted message",
             Self::Redisson(_) | Self::RedissonReadWrite(_) => "Redisson message",
         }
     }

@@ -24,7 +24,7 @@ use self::ticks::Ticks;
 use self::twin::Twin;
 use super::runner::check;
 use crate::store::redis::protocol::{reply, steps};
-use crate::store::{Acquired, Found, Key, Release, Reply, Step};
+use crate::store::{Acquired, Found, Key, Monitored, Release, Reply, Step};
 use crate::testing::Server;
 
 const CASES: u32 = 250;
@@ -44,10 +44,10 @@ async fn the_script_and_the_store_in_memory_agree() {
 
     let tally = tally.into_inner();
     println!("{tally:#?}");
-    let replies = ["granted", "busy", "foreign", "conflict", "held", "gone", "listed", "reported"];
-    for outcome in
-        replies.iter().chain(&["grant message", "wake message", "Redisson message"]).filter(|_| cases >= CASES)
-    {
+    let replies =
+        ["granted", "busy", "foreign", "conflict", "held", "gone", "listed", "reported", "wanted", "monitored"];
+    let messages = ["grant message", "wake message", "wanted message", "Redisson message"];
+    for outcome in replies.iter().chain(&messages).filter(|_| cases >= CASES) {
         assert!(tally.contains_key(outcome), "no case led to {outcome:?}");
     }
 }
@@ -129,6 +129,7 @@ impl<'a> Trial<'a> {
             Step::Acquire(_) => reply::acquired(value).map(Reply::Acquired),
             Step::Inspect(_) => reply::page(value).map(|page| Reply::Listing(page.listing)),
             Step::Report(_) => reply::reported(value).map(Reply::Reported),
+            Step::Monitor(_) => reply::monitored(value).map(Reply::Monitored),
             _ => reply::found(value).map(Reply::Found),
         };
         let [of_memory, of_redis] = self.twins[request.name].run(request, of_redis.unwrap(), messages, grants);
@@ -148,6 +149,8 @@ impl<'a> Trial<'a> {
             Reply::Found(Found::Held) => "held",
             Reply::Found(Found::Gone) => "gone",
             Reply::Reported(_) => "reported",
+            Reply::Monitored(Monitored::Wanted) => "wanted",
+            Reply::Monitored(_) => "monitored",
             Reply::Listing(_) | Reply::Connected => "listed",
         });
     }

@@ -67,6 +67,14 @@ pub(super) enum Op {
         lease: Ticks,
     },
     Relabel(Who),
+    /// A lease of zero stops it.
+    Monitor {
+        who: Who,
+        lease: Ticks,
+        retains: bool,
+    },
+    /// It keeps one permit.
+    Reduce(Who),
     /// A copy of the step that was made so many steps before the last.
     Resend(usize),
 }
@@ -109,6 +117,7 @@ pub(super) fn plans() -> impl Strategy<Value = Plan> {
 fn roles() -> impl Strategy<Value = Vec<Role>> {
     let party = |kind, party: &str| Role { party: Some(party.into()), ..Role::new(kind) };
     let permits = |weight, limit| Role { weight, limit, ..Role::new(LockKind::Semaphore) };
+    let resizable = |weight, limit| Role { party: Some(Role::RESIZABLE.into()), ..permits(weight, limit) };
     let mutexes =
         vec![Role::new(LockKind::Mutex), Role { label: Some("a b\n%é ".into()), ..Role::new(LockKind::Mutex) }];
     let families = [
@@ -117,6 +126,14 @@ fn roles() -> impl Strategy<Value = Vec<Role>> {
         vec![party(LockKind::Reentrant, "ann"), party(LockKind::Reentrant, "bö:1"), party(LockKind::Redisson, "ann")],
         vec![permits(1, 3), permits(2, 3), permits(1, 3), permits(3, 3), permits(1, 1)],
         vec![party(LockKind::Group, "red team"), party(LockKind::Group, "-")],
+        vec![resizable(1, 1), resizable(1, 3), resizable(2, 4), permits(1, 3)],
+        vec![
+            party(LockKind::Read, "ann"),
+            party(LockKind::Read, "-"),
+            party(LockKind::Reentrant, "ann"),
+            Role::new(LockKind::Read),
+            Role::new(LockKind::Write),
+        ],
     ];
     prop_oneof![1 => Just(mutexes), 4 => select(families.to_vec()), 1 => Just(families.concat())]
 }
@@ -155,6 +172,8 @@ fn op() -> impl Strategy<Value = Op> {
         3 => (who(), 0..3_usize, prop::option::of(select(&[0, 0, 1, -1000][..])), lease())
             .prop_map(|(who, waiting, priority, lease)| Op::Report { who, waiting, priority, lease }),
         1 => who().prop_map(Op::Relabel),
+        5 => (who(), 0..7_i64, any::<bool>()).prop_map(|(who, lease, retains)| Op::Monitor { who, lease, retains }),
+        2 => who().prop_map(Op::Reduce),
         5 => prop_oneof![0..2_usize, 0..40_usize].prop_map(Op::Resend),
     ]
 }

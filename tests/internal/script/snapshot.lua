@@ -38,17 +38,18 @@ function holders_in.zset(key)
   if not used then
     return nil
   end
-  local holders, weights = {}, 0
+  local holders, weights, readers = {}, 0, 0
   for _, member in ipairs(redis.call('ZRANGE', key, 0, -1)) do
     local fence, hold, token, weight = string.match(member, '^rl1 (%d+) ((%S+) %S+ %S+ (%d+) .*)$')
     if fence then
       assert(-redis.call('ZSCORE', key, member) == tonumber(fence), 'a hold is misplaced')
       assert(-redis.call('ZSCORE', key, '#' .. token) == tonumber(fence), 'an index is wrong')
+      readers = readers + (redis.call('ZSCORE', key, '@' .. token) and 1 or 0)
       holders[#holders + 1], weights = { redis.call('ZSCORE', key, token) - now, tonumber(fence), hold }, weights + weight
     end
   end
   assert(-used == weights, 'the weight in use is wrong')
-  assert(redis.call('ZCARD', key) == 3 * #holders + 1, 'the sorted set has a stray member')
+  assert(redis.call('ZCARD', key) == 3 * #holders + readers + 1, 'the sorted set has a stray member')
   return holders
 end
 
@@ -62,7 +63,7 @@ local function waiters_in(queue)
   end
   local marks = redis.call('ZRANGEBYSCORE', queue, '-inf', '-4503599627370496')
   for _, mark in ipairs(marks) do
-    assert(mark == 'reserved' or string.find(mark, '^reserved:%-?%d+$'), 'the queue has a stray mark')
+    assert(mark == 'reserved' or string.find(mark, '^reserved:%-?%d+$') or string.find(mark, '^monitor:'), 'the queue has a stray mark')
   end
   assert(redis.call('ZCARD', queue) == 2 * #waiters + #marks, 'the queue has a stray member')
   return waiters

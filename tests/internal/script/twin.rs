@@ -11,7 +11,9 @@ use super::server::{Foreign, StoredHolder, StoredLock, StoredWaiter, by_token};
 use super::ticks::{TICK_MS, Ticks, span, ticks};
 use crate::Fence;
 use crate::store::memory::lock::{Context, Holder, Lock};
-use crate::store::{Acquired, Busy, ClientId, Grant, Hold, Listing, LockKind, Message, Reply, Role, Step, Token};
+use crate::store::{
+    Acquired, Busy, ClientId, Grant, Hold, HoldInfo, Listing, LockKind, Message, Reply, Role, Step, Token,
+};
 
 /// With more holds than this, a release in Redis leaves a reentrant lock's expiry as it is, to bound its own work.
 const MAX_EXACT_DEPTH: usize = 16;
@@ -88,10 +90,10 @@ impl Twin {
 
     pub(super) fn assert_same_as(&self, stored: &StoredLock) {
         let left = |deadline: Duration| ticks(deadline.saturating_sub(self.now));
-        let holders =
-            self.lock.holders.iter().filter(|_| self.foreign.is_none()).map(|Holder { hold, fence, deadline }| {
-                StoredHolder { token: hold.token, role: hold.role.clone(), fence: fence.get(), left: left(*deadline) }
-            });
+        let holders = self.lock.holders.iter().filter(|_| self.foreign.is_none()).map(|holder| {
+            let HoldInfo { token, role, .. } = holder.info();
+            StoredHolder { token, role, fence: holder.fence.get(), left: left(holder.deadline) }
+        });
         let queue = self.lock.queue.iter().map(|waiter| StoredWaiter {
             token: waiter.hold.token,
             role: waiter.hold.role.clone(),
@@ -132,6 +134,10 @@ fn assert_exclusion(holders: &[StoredHolder]) {
     let shares = |other: &StoredHolder| match (first.role.kind, other.role.kind) {
         (LockKind::Read, LockKind::Read) => true,
         (LockKind::Group, LockKind::Group) => first.role.party == other.role.party,
+        // Those with a larger limit may have left, and none of the plans' is over 4.
+        (LockKind::Semaphore, LockKind::Semaphore) if first.role.is_resizable() => {
+            other.role.is_resizable() && permits <= 4
+        }
         (LockKind::Semaphore, LockKind::Semaphore) => permits <= first.role.limit.min(other.role.limit),
         (one, another) => one.has_owner() && another.has_owner() && first.role.party == other.role.party,
     };
@@ -178,7 +184,10 @@ impl Context for Script<'_> {
 
     fn send(&mut self, message: Message) {
         *self.grants += usize::from(matches!(message, Message::Grant { .. }));
-        assert_eq!(self.messages.pop_front(), Some(Published::Client(message)), "the next message");
+        // The order among monitors whose deadlines fall in one tick is not known.
+        let is_for_a_monitor = |next: &&Published| matches!(next, Published::Client(Message::Wanted { .. }));
+        let at = self.messages.iter().take_while(is_for_a_monitor).position(|next| *next == Published::Client(message));
+        assert_eq!(self.messages.remove(at.unwrap_or(0)), Some(Published::Client(message)), "the next message");
     }
 
     fn wake_redisson(&mut self) {

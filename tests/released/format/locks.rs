@@ -159,3 +159,46 @@ async fn tickets() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn owned_read() {
+    play("owned-read", async |scene| {
+        let sides = scene.ada.rwlock("stock").reentrant(&"order:7".parse().unwrap());
+        let reading = sides.read().lock().await.unwrap();
+        scene.show("a reader that has an owner").await;
+        reading.release().await.unwrap();
+        let _guards = (sides.write().lock().await.unwrap(), sides.read().lock().await.unwrap());
+        scene.show("the owner writes, and reads as well").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn resizable_semaphore() {
+    play("resizable-semaphore", async |scene| {
+        let mut three = scene.ada.semaphore("stock", 3).resizable().permits(3).lock().await.unwrap();
+        let one = scene.bob.semaphore("stock", 5).resizable().lock().await.unwrap();
+        three.release_permits(1).await.unwrap();
+        scene.show("two limits at once, and one of three permits given back").await;
+        let ticket = one.detach(hours(3)).await.unwrap();
+        scene.show("the other permit is detached").await;
+        note_ticket(scene, &ticket.to_string());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn monitors() {
+    play("monitors", async |scene| {
+        let guard = scene.bob.mutex("stock").retain_for(hours(1)).lock().await.unwrap();
+        scene.note_bob_listening().await;
+        scene.until_monitored(8).await;
+        scene.show("held by a client that retains it").await;
+        assert!(scene.ada.mutex("stock").try_lock().await.unwrap().is_none());
+        scene.until_monitored(7).await;
+        scene.show("recalled by a try, and still held").await;
+        guard.release().await.unwrap();
+        scene.show("released").await;
+    })
+    .await;
+}

@@ -92,6 +92,7 @@ impl Normaliser {
                 format!("    {name:?} = {:?}", pieces(value).map(serial).collect::<String>())
             }
             "hash" => format!("    {name:?} = {value:?}"),
+            _ if name.starts_with("monitor:") => format!("    {name:?} scores {} then {}", &value[..4], &value[4..]),
             _ if key.name.contains(":queue:") => {
                 let place = value.trim_start_matches('-');
                 let since = place.parse().is_ok_and(|place| self.is_recent_us(place));

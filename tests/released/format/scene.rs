@@ -104,6 +104,13 @@ impl Scene {
         .await;
     }
 
+    /// Waits until the lowest score in the queue of `stock` is that of a monitor, which starts with this digit.
+    pub async fn until_monitored(&self, digit: u8) {
+        let lowest = ["ZRANGE", "lock:__redlatch:{41171}:queue:stock", "0", "0", "WITHSCORES"];
+        let is_monitor = |found: Vec<String>| found.last().is_some_and(|score| score.starts_with(&format!("-{digit}")));
+        eventually("there is a monitor", async || is_monitor(self.server.query(&lowest).await)).await;
+    }
+
     /// Recipes release their locks in the background.
     pub async fn until_none_like(&self, pattern: &str) {
         eventually("the lock is released", async || self.server.keys(pattern).await.is_empty()).await;

@@ -1,12 +1,12 @@
 //! Old and new clients in one queue, serving each other.
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use redlatch::Redlock;
 
 use super::{FENCE, OLD, Planted, QUEUE};
-use crate::fixtures::{TTL, patient_client, subscription};
+use crate::fixtures::{TTL, patient_builder, patient_client, subscription};
 use crate::raw::Raw;
-use crate::wait::{eventually, soon};
+use crate::wait::{eventually, secs, soon};
 
 const HELD: &[&str] = &["SET", "lock:stock", "rl1 1700000000000001 <old>:1 mutex - 1 1 - 4121 web-1 "];
 
@@ -99,4 +99,22 @@ async fn on_redlock_an_old_waiter_is_woken_and_not_overtaken() {
 
     old.add(&[&["SET", "lock:stock", "rl1 1700000000000001 <old>:2.4 mutex - 1 1 - 977 web-2 next"]]).await;
     assert_eq!(old.holders().await, [r#"mutex None 1/None Some(1700000000000001) 977@web-2 "next""#]);
+}
+
+/// An old client sends no recall.
+#[tokio::test]
+async fn a_retained_lock_goes_to_an_old_waiter() {
+    let old = Planted::start(&[]).await;
+    let client = patient_builder(old.server.url()).waiter_lease(secs(3)).connect().await.unwrap();
+    let lock = client.mutex("stock").retain_for(TTL);
+    drop(lock.lock().await.unwrap());
+    let reused = lock.lock().await.unwrap().fence();
+    eventually("it is retained", async || old.server.exists(QUEUE).await).await;
+
+    let entry = "<old>:2 <in-1h> 4711 grant plain 1 <old>:2 mutex - 1 1 - 977 web-2 next";
+    let message = old.message_after(old.add_waiter("1099511627776001", entry).map(Ok)).await;
+    let fence = old.client.inspect("stock").await.unwrap().holders[0].fence.unwrap();
+    assert!(fence > reused);
+    assert_eq!(message, format!("grant {OLD}:2 {fence} 1 4711"));
+    assert!(lock.try_lock().await.unwrap().is_none());
 }

@@ -53,13 +53,10 @@ impl Call {
         self.step.is_some()
     }
 
-    /// About how long the script takes over this step, where a shortcut for a mutex is 1.
+    /// About how long the script takes over this step, where a shortcut is 1.
     pub(crate) fn cost(&self) -> usize {
-        if matches!(self.step, Some("lock" | "lock_unrecorded" | "unlock" | "keep")) || !self.is_on_a_lock() {
-            1
-        } else {
-            2
-        }
+        let is_shortcut = |name: &str| ["lock", "unlock", "keep"].iter().any(|start| name.starts_with(start));
+        if self.step.is_some_and(is_shortcut) || !self.is_on_a_lock() { 1 } else { 2 }
     }
 
     pub(crate) fn key(self, key: &str) -> Self {

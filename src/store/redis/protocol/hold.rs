@@ -20,6 +20,7 @@ pub(crate) fn write(out: &mut Vec<u8>, hold: &Hold, sharded: bool) {
     match party {
         // An owner is one word already, and names a hash field as it is.
         Some(owner) if kind.has_owner() => word(owner),
+        Some(owner) if *kind == LockKind::Read => word(&["@", owner].concat()),
         Some(group) => word(&escape(group)),
         None => word("-"),
     }
@@ -41,6 +42,7 @@ pub(crate) fn parse(text: &str) -> Option<HoldInfo> {
     let kind = LockKind::parse(kind).unwrap_or(LockKind::Unknown);
     let party = match kind {
         LockKind::Group => Some(unescape(party).into()),
+        LockKind::Semaphore => (party == Role::RESIZABLE).then(|| party.into()),
         _ => kind.has_owner().then(|| party.into()),
     };
     let label = (!label.is_empty()).then(|| label.into());

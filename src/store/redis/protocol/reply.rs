@@ -7,7 +7,8 @@ use redis::Value;
 use super::hold;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::{
-    Acquired, Busy, ForeignKey, Found, Grant, ListedHolder, ListedWaiter, Listing, Message, OwnerHash, Reported, Token,
+    Acquired, Busy, ForeignKey, Found, Grant, ListedHolder, ListedWaiter, Listing, Message, Monitored, OwnerHash,
+    Reported, Token,
 };
 
 pub(crate) fn unexpected(value: &Value) -> Error {
@@ -68,6 +69,16 @@ pub(crate) fn found(value: &Value) -> Result<Found> {
     }
 }
 
+pub(crate) fn monitored(value: &Value) -> Result<Monitored> {
+    match text(value) {
+        Some("wanted") => Ok(Monitored::Wanted),
+        Some("quiet") => Ok(Monitored::Quiet),
+        Some("began") => Ok(Monitored::Began),
+        Some("gone") => Ok(Monitored::Gone),
+        _ => Err(unexpected(value)),
+    }
+}
+
 /// The run id of the server that ran a script, and the least time for which it had been up.
 pub(crate) fn identity(value: &Value) -> Option<(&str, Duration)> {
     let (run_id, seconds) = text(value)?.strip_prefix("server ")?.split_once(' ')?;
@@ -121,10 +132,11 @@ fn add_line(Page { listing, next }: &mut Page, line: &str) -> Option<()> {
             listing.foreign = Some(ForeignKey { key_type: rest.into(), left: time_left(number)?, redisson: Vec::new() })
         }
         "redisson" => listing.foreign.as_mut()?.redisson.push((rest.into(), number.parse().ok()?)),
-        "holder" => {
+        "holder" | "retainer" => {
             let (fence, text) = rest.split_once(' ')?;
             let left = time_left(number)?.unwrap_or(Duration::MAX);
-            listing.holders.push(ListedHolder { left, fence: fence.parse().ok()?, hold: hold::parse_or_unknown(text) });
+            let (fence, hold) = (fence.parse().ok()?, hold::parse_or_unknown(text));
+            listing.holders.push(ListedHolder { left, fence, hold, retains: what == "retainer" });
         }
         "waiter" => {
             listing.waiters.push(ListedWaiter { priority: number.parse().ok()?, hold: hold::parse_or_unknown(rest) })
@@ -145,6 +157,7 @@ pub(crate) fn message(payload: &[u8]) -> Option<Message> {
             stamp: stamp.parse().ok()?,
         }),
         ["wake", token] => Some(Message::Wake { token: Token::parse(token)? }),
+        ["wanted", token] => Some(Message::Wanted { token: Token::parse(token)? }),
         _ => None,
     }
 }

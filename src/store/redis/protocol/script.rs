@@ -57,13 +57,16 @@ pub(crate) static LOCK: Script = Script::new(concat!(
         lock_reader!(),
         lua!("lock/lib/fence", "lock/lib/queue", "lock/lib/messages"),
         lua!("lock/lib/master", "lock/lib/redisson", "lock/lib/liveness", "lock/lib/serve"),
+        lua!("lock/lib/monitors", "lock/lib/readers"),
         lua!("lock/steps/table", "lock/steps/acquire", "lock/steps/release", "lock/steps/renew"),
         lua!("lock/steps/transfer", "lock/steps/look_ahead", "lock/steps/store_fence", "lock/steps/restore"),
         lua!("lock/steps/force_release", "lock/steps/report", "lock/steps/inspect", "lock/steps/relabel"),
-        lua!("lock/steps/lock_unrecorded"),
+        lua!("lock/steps/lock_unrecorded", "lock/steps/monitor", "lock/steps/reduce"),
         "return steps\n",
     ),
-    lua!("lock/shortcuts/lock", "lock/shortcuts/unlock", "lock/shortcuts/keep", "lock/shortcuts/identify"),
+    lua!("lock/shortcuts/fence", "lock/shortcuts/lock", "lock/shortcuts/unlock", "lock/shortcuts/keep"),
+    lazy!("load_collections", lua!("lock/shortcuts/collections")),
+    lua!("lock/shortcuts/identify"),
     lua!("lock/batch"),
 ));
 

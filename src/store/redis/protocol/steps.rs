@@ -6,8 +6,31 @@ use super::keys::Keys;
 use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
-    Acquire, IfBusy, Key, LockKind, Order, Places, RecordKey, Release, Renew, Report, Restore, Step, Token, Transfer,
+    Acquire, IfBusy, Key, LockKind, Monitor, Order, Places, RecordKey, Release, Renew, Report, Restore, Step, Token,
+    Transfer,
 };
+
+/// The names under which a kind's commonest steps are sent. Most are those of shortcuts.
+struct Names {
+    acquire: &'static str,
+    release: &'static str,
+    renew: &'static str,
+}
+
+impl Names {
+    fn of(kind: LockKind) -> Self {
+        let (acquire, release, renew) = match kind {
+            LockKind::Mutex => ("lock", "unlock", "keep"),
+            LockKind::Reentrant => ("lock_hash", "unlock_hash", "keep_hash"),
+            LockKind::Read | LockKind::Write | LockKind::Semaphore | LockKind::Group => {
+                ("lock_zset", "unlock_zset", "keep_zset")
+            }
+            // Java's waiters need a field and messages that the shortcuts leave out.
+            LockKind::Redisson | LockKind::Unknown => ("acquire", "release", "keep_hash"),
+        };
+        Self { acquire, release, renew }
+    }
+}
 
 /// `sharded` says which kind of channel the client listens on.
 pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
@@ -15,7 +38,6 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
     let call = |name| with_three_keys(name, keys, &["fence"]);
     let with_token = |name, token: &Token| call(name).arg_with(|out| token.write(out));
     let with_hold = |call: Call, held| call.arg_with(|out| hold::write(out, held, sharded));
-    // The names `lock`, `unlock` and `keep` are the shortcuts for a mutex.
     match step {
         Step::Acquire(Acquire { hold, ttl, unless_recorded: true, .. }) => {
             let record = RecordKey::name_of(key).unwrap_or_default();
@@ -23,19 +45,18 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
             with_hold(call.key_with(|out| keys.write_helper(out, &["fence"])), hold).millis(*ttl)
         }
         Step::Acquire(request @ Acquire { hold, ttl, fence_count, .. }) => {
-            let plain = hold.role.kind == LockKind::Mutex && hold.grace.is_none() && *fence_count == 1;
-            let call = call(if plain { "lock" } else { "acquire" });
+            let is_plain = hold.grace.is_none() && *fence_count == 1 && !hold.role.is_owned_read();
+            let call = call(if is_plain { Names::of(hold.role.kind).acquire } else { "acquire" });
             with_hold(call, hold).millis(*ttl).arg_with(|out| write_terms(out, request))
         }
         Step::Renew(Renew { kind, token, ttl }) => {
-            let name = if *kind == LockKind::Mutex { "keep" } else { "renew" };
-            Call::step(name, keys).arg_with(|out| token.write(out)).millis(*ttl)
+            Call::step(Names::of(*kind).renew, keys).arg_with(|out| token.write(out)).millis(*ttl)
         }
         Step::Transfer(Transfer { from, to, ttl }) | Step::Release(Release::Park(Transfer { from, to, ttl })) => {
             with_hold(with_token("transfer", from), to).millis(*ttl)
         }
-        Step::Release(Release::Token(LockKind::Mutex, token)) => with_token("unlock", token),
-        Step::Release(Release::Token(_, token)) => with_token("release", token),
+        Step::Release(Release::Token(kind, token)) => with_token(Names::of(*kind).release, token),
+        Step::Release(Release::AllBut(token, permits)) => with_token("reduce", token).number(*permits),
         Step::Release(Release::Undo(token)) => with_token("undo", token),
         Step::Release(Release::Force(token)) => with_token("force_release", token),
         Step::Release(Release::ForceRedisson(owner)) => call("force_release_redisson").arg(owner),
@@ -53,6 +74,9 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
                 .arg(client.to_string())
                 .arg(format!("{waiting} {}", millis_up(*lease)))
                 .arg(format!("{priority} {count}"))
+        }
+        Step::Monitor(Monitor { token, lease, retains }) => {
+            with_token("monitor", token).millis(*lease).number(u8::from(*retains))
         }
         Step::Relabel(token, label) => {
             Call::step("relabel", keys).arg_with(|out| token.write(out)).arg(label.as_deref().unwrap_or_default())

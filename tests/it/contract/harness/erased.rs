@@ -58,7 +58,7 @@ pub type Call<T> = BoxFuture<'static, Result<T>>;
 
 impl Lock {
     options!(ttl: Duration, renew: bool, label: &str, max_hold: Duration, min_hold: Duration);
-    options!(priority: i32, release_on_disconnect: Duration);
+    options!(priority: i32, release_on_disconnect: Duration, retain_for: Duration);
 
     pub fn lock(&self) -> Call<Guard> {
         each!(self, lock => lock.lock().map_ok(Guard::from).boxed())
@@ -138,6 +138,10 @@ macro_rules! views {
 
             pub fn ending(&self, margin: Duration) -> BoxFuture<'static, ()> {
                 each!(self, view => view.ending(margin).boxed())
+            }
+
+            pub fn wanted(&self) -> BoxFuture<'static, ()> {
+                each!(self, view => view.wanted().boxed())
             }
         })+
     };
