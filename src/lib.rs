@@ -34,6 +34,7 @@ extern crate self as redlatch;
 #[cfg(all(doctest, feature = "tower"))]
 #[doc = include_str!("../docs/cache.md")]
 #[doc = include_str!("../docs/crowds.md")]
+#[doc = include_str!("../docs/retaining.md")]
 #[doc = include_str!("../docs/flash-sale.md")]
 #[doc = include_str!("../docs/idempotency.md")]
 #[doc = include_str!("../docs/migrating.md")]

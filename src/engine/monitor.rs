@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::Spec;
 use super::hold::{ActiveHold, State};
 use super::inbox::Inbox;
 use super::local_queue::{LocalQueue, MAX_LOCAL_HOLDERS};
@@ -42,9 +43,15 @@ impl Retention {
     }
 
     /// A guard is about to use the hold. Gives false if it has been idle for too long.
-    pub(super) fn end_idling(&mut self, now: Instant) -> bool {
-        self.idle_until.take().is_none_or(|until| now < until && self.is_trusted(now))
+    pub(super) fn end_idling(&mut self, now: Instant, last_reuse: Instant) -> bool {
+        self.idle_until.take().is_none_or(|until| now < until.min(last_reuse) && self.is_trusted(now))
     }
+}
+
+/// The last moment at which an idle hold may go to a guard. It is not renewed while idle, and that guard needs time
+/// for a renewal.
+pub(super) fn last_reuse(valid_until: Instant, spec: &Spec) -> Instant {
+    valid_until.checked_sub(spec.ttl / 3).unwrap_or_else(Instant::now)
 }
 
 impl Monitor {
@@ -150,7 +157,7 @@ impl Task {
     async fn rest(&mut self, asked: Instant, retains: bool) {
         let poll = (!self.subscriber.is_live()).then(|| MAX_POLL.max(self.hold.engine.inboxes.min_poll_interval()));
         let next = asked + poll.into_iter().fold(self.lease() / 3, Duration::min);
-        while let Some(idle_until) = self.with_monitor(Self::idle_until) {
+        while let Some(idle_until) = self.idle_until() {
             let now = Instant::now();
             if idle_until.is_some_and(|until| until <= now) {
                 self.recall();
@@ -175,10 +182,14 @@ impl Task {
         }
     }
 
-    fn idle_until(monitor: &mut Monitor) -> Option<Instant> {
-        let retention = monitor.retention.as_mut()?;
-        retention.needs_timer = retention.idle_until.is_none();
-        retention.idle_until
+    /// Gives `None` once the hold is over, and otherwise when it is to be given up if it is idle.
+    fn idle_until(&self) -> Option<Option<Instant>> {
+        let mut state = self.hold.state.lock();
+        let last_reuse = last_reuse(state.validity.until().unwrap_or_else(|_| Instant::now()), &self.hold.spec);
+        Some(state.monitor.as_mut()?.retention.as_mut().and_then(|retention| {
+            retention.needs_timer = retention.idle_until.is_none();
+            Some(retention.idle_until?.min(last_reuse))
+        }))
     }
 
     fn set_wanted(&self, is_wanted: bool) {

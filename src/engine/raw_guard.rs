@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::hold::{ActiveHold, Bounds, Confirmed, Liveness, Receipt, State};
 use super::local_queue::{Handoff, HolderHead, MAX_LOCAL_HOLDERS};
-use super::monitor::{Demand, MAX_RETAINED_USES, Monitor};
+use super::monitor::{Demand, MAX_RETAINED_USES, Monitor, last_reuse};
 use super::token_guard::{PendingRelease, TokenGuard};
 use super::validity::{LossReason, Term, Validity, safe_until, ttl_covering};
 use super::waiter::Won;
@@ -127,7 +127,9 @@ impl RawGuard {
     pub(super) fn received(mut self, spec: &Arc<Spec>) -> Option<Self> {
         let (hold, now) = (self.hold.clone(), Instant::now());
         let mut state = hold.state.lock();
-        if !state.retention().is_none_or(|retention| retention.end_idling(now)) || self.validity.until().is_err() {
+        let mut has_lasted =
+            |until| state.retention().is_none_or(|retention| retention.end_idling(now, last_reuse(until, spec)));
+        if !self.validity.until().is_ok_and(&mut has_lasted) {
             drop(state);
             return None;
         }
@@ -226,12 +228,13 @@ impl RawGuard {
                 record();
                 return Ok(Ended::PassedOn);
             }
-            if let Some(until) = self.idle_limit(term, now).filter(|_| retains && was_in_use)
+            if let Some(retain) = self.spec.options.retain.filter(|_| retains && was_in_use)
+                && now < last_reuse(term.until, &self.spec)
                 && let Some(slot) = state.head.as_ref().map(HolderHead::idle_slot)
                 && let Some(mut slot) = slot.lock_if_unwanted()
             {
                 *slot = Some(Box::new(self.successor(&mut state, token, term)));
-                state.monitor.iter_mut().for_each(|monitor| monitor.start_idling(until));
+                state.monitor.iter_mut().for_each(|monitor| monitor.start_idling(now + retain));
                 drop((slot, state));
                 record();
                 return Ok(Ended::Retained);
@@ -245,12 +248,6 @@ impl RawGuard {
         drop(head);
         record();
         left.map(|_| release.map_or(Ended::PassedOn, Ended::Released))
-    }
-
-    /// Until when the hold may stay idle. It is not renewed meanwhile, and its next guard needs time for a renewal.
-    fn idle_limit(&self, Term { until, .. }: Term, now: Instant) -> Option<Instant> {
-        let limit = (now + self.spec.options.retain?).min(until.checked_sub(self.spec.ttl / 3)?);
-        (now < limit).then_some(limit)
     }
 
     /// The guard of the hold's next user, which has the next fence.

@@ -65,14 +65,15 @@ async fn report_growth(url: &str, steps: impl Iterator<Item = &Kind>) {
 #[tokio::test]
 async fn the_memory_of_a_crowd_is_given_back() {
     if let Some(args) = child::role("crowd") {
-        let client = Client::connect(&args[0]).await.unwrap();
+        let client = Client::builder(&args[0]).request_timeout(LONG).connect().await.unwrap();
+        // Half of the tasks wait for one name until they are cancelled, and half take names of their own.
         let crowd = async |tasks: usize| {
             let blocker = client.mutex("hot").lock().await.unwrap();
-            let name = |task: usize| if task.is_multiple_of(2) { "hot".into() } else { task.to_string() };
-            let calls = (0..tasks).map(|task| client.rwlock(name(task)).write().try_lock_for(millis(500)));
-            for call in JoinSet::from_iter(calls).join_all().await {
-                call.unwrap();
-            }
+            let mut waiters: JoinSet<_> = (0..tasks / 2).map(|_| client.rwlock("hot").write().lock()).collect();
+            let takers: JoinSet<_> = (0..tasks / 2).map(|name| client.rwlock(name.to_string()).write().lock()).collect();
+            takers.join_all().await.into_iter().for_each(|guard| drop(guard.unwrap()));
+            assert_eq!(client.stats().names["hot"].waiters, tasks / 2);
+            waiters.shutdown().await;
             blocker.release().await.unwrap();
         };
         crowd(500).await;

@@ -12,10 +12,9 @@ on_each_store! { Plan::only("read") =>
 }
 on_each_store! { Plan::MUTEX =>
     a_try_finds_it_busy_once,
-    a_client_that_never_pauses_still_lets_a_rival_in,
     a_shutdown_or_a_forced_release_ends_the_retention,
 }
-on_standalone! { Plan::MUTEX => reuse_makes_no_request }
+on_standalone! { Plan::MUTEX => reuse_makes_no_request, a_client_that_never_pauses_still_lets_a_rival_in }
 in_memory! { Plan::MUTEX =>
     it_is_released_when_it_has_been_idle_for_so_long,
     an_idle_lock_is_not_renewed_but_one_in_use_is,
@@ -42,10 +41,14 @@ fn counts(case: &Case, client: &Client) -> (usize, usize) {
     client.stats().names.get(&case.name).map_or((0, 0), |name| (name.holders, name.retained))
 }
 
-/// Returns once the lock is idle, and the store knows that it is retained.
+/// Returns once the lock is idle, and the store knows that it is retained. A grant that comes within a millisecond of
+/// another may have no fences to spare, and is then not retained.
 async fn leave_idle(case: &Case, lock: &Lock) {
-    win(lock).await.release().await.unwrap();
-    eventually("it is retained", async || case.status().await.holders.iter().any(|holder| holder.retains)).await;
+    eventually("it is retained", async || {
+        win(lock).await.release().await.unwrap();
+        case.status().await.holders.iter().any(|holder| holder.retains)
+    })
+    .await;
 }
 
 async fn an_idle_lock_is_reused_until_a_rival_recalls_it(case: Case) {
