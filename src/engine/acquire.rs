@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::deadline::{Outage, Wait, WaitDeadline};
 use super::hold::Bounds;
 use super::local_queue::{Caller, Follower, Handoff, Joined, LocalQueue, MAX_LOCAL_HOLDERS, QueueHead};
-use super::monitor::MAX_RETAINED_USES;
+use super::retention::MAX_RETAINED_USES;
 use super::stall::restart_if_stalled;
 use super::token_guard::PendingRelease;
 use super::waiter::{Waiter, Won};
@@ -147,6 +147,10 @@ impl Call<'_> {
         let handoff = loop {
             let may_reenter = async {
                 match &follower.may_reenter {
+                    // No report says whether an owner is among the readers, so it asks as often as a waiter would.
+                    Some(signal) if self.caller.spec.role.is_owned_read() => {
+                        let _ = timeout(self.queue.engine.waiter_lease(&self.caller.spec) / 3, signal.notified()).await;
+                    }
                     Some(signal) => signal.notified().await,
                     None => pending().await,
                 }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::local_queue::HolderHead;
-use super::monitor::{Monitor, Retention};
+use super::monitor::Monitor;
+use super::retention::Retention;
 use super::validity::{LossReason, Validity, safe_until};
 use super::{Engine, Spec};
 use crate::base::error::Result;

@@ -21,11 +21,18 @@ pub(super) struct Handed {
     pub(super) stamp: u64,
 }
 
+/// Who has asked for a lock that is held.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rival {
+    Tried,
+    Waits,
+}
+
 #[derive(Default)]
 struct Mail {
     handed: Option<Handed>,
     woken: bool,
-    wanted: bool,
+    rival: Option<Rival>,
 }
 
 #[derive(Default)]
@@ -96,7 +103,8 @@ impl Inboxes {
             mailbox.post(|mail| match message {
                 Message::Grant { grant, stamp, .. } => mail.handed = Some(Handed { grant, stamp }),
                 Message::Wake { .. } => mail.woken = true,
-                Message::Wanted { .. } => mail.wanted = true,
+                Message::Wanted { .. } => mail.rival = Some(Rival::Waits),
+                Message::Recall { .. } => mail.rival = mail.rival.max(Some(Rival::Tried)),
             });
         })
     }
@@ -129,8 +137,11 @@ impl Inbox {
     }
 
     /// Waits until the store says that somebody else has asked for the lock.
-    pub(super) async fn wanted(&self) {
-        while !std::mem::take(&mut self.mailbox.mail.lock().wanted) {
+    pub(super) async fn rival(&self) -> Rival {
+        loop {
+            if let Some(rival) = self.mailbox.mail.lock().rival.take() {
+                return rival;
+            }
             self.mailbox.arrived.notified().await;
         }
     }

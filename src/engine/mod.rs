@@ -24,6 +24,7 @@ mod local_queue;
 mod monitor;
 mod raw_guard;
 mod redisson_queue;
+mod retention;
 mod round_trip;
 mod shutdown;
 mod spec;
@@ -81,6 +82,7 @@ pub(crate) struct Engine {
     local_queues: local_queue::LocalQueues,
     round_trip: round_trip::RttEstimator,
     inboxes: inbox::Inboxes,
+    recently_tried: retention::RecentlyTried,
     pending_calls: stall::PendingCalls,
     watchdog: watchdog::Watchdog,
 }
@@ -105,6 +107,7 @@ impl Engine {
             local_queues: Default::default(),
             round_trip: Default::default(),
             inboxes: Default::default(),
+            recently_tried: Default::default(),
             pending_calls: Default::default(),
             watchdog: Default::default(),
         });
@@ -150,7 +153,8 @@ impl Engine {
         self.watchdog.start_posted();
     }
 
-    /// Turns away new calls and waiters, and releases the locks that are only retained. Other holds are renewed until they are released.
+    /// Turns away new calls and waiters, and releases the locks that are only retained. Other holds are renewed until
+    /// they are released.
     pub(crate) fn close(&self) {
         self.gate.close();
         self.local_queues.dismiss_all();

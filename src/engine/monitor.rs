@@ -10,15 +10,12 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::Spec;
 use super::hold::{ActiveHold, State};
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Rival};
 use super::local_queue::{LocalQueue, MAX_LOCAL_HOLDERS};
+use super::retention::{RecentlyTried, Retention, last_reuse};
 use super::waiter::MAX_POLL;
 use crate::store::{self, Monitored, Pending, Subscriber, Topic};
-
-/// How many guards may use one retained grant. The store reserves no more fences than this at once.
-pub(super) const MAX_RETAINED_USES: u32 = 1000;
 
 pub(super) struct Monitor {
     /// `None` unless the hold may be kept after a release.
@@ -26,32 +23,6 @@ pub(super) struct Monitor {
     is_wanted: watch::Sender<bool>,
     /// Wakes the task when the hold has become idle, or is over.
     changed: Arc<Notify>,
-}
-
-pub(super) struct Retention {
-    /// Until when the store's last answer is recent enough to go by.
-    trusted_until: Instant,
-    /// Set while no guard uses the hold.
-    idle_until: Option<Instant>,
-    /// The task has no timer for the end of an idle spell, so the next one must wake it.
-    needs_timer: bool,
-}
-
-impl Retention {
-    pub(super) fn is_trusted(&self, now: Instant) -> bool {
-        now < self.trusted_until
-    }
-
-    /// A guard is about to use the hold. Gives false if it has been idle for too long.
-    pub(super) fn end_idling(&mut self, now: Instant, last_reuse: Instant) -> bool {
-        self.idle_until.take().is_none_or(|until| now < until.min(last_reuse) && self.is_trusted(now))
-    }
-}
-
-/// The last moment at which an idle hold may go to a guard. It is not renewed while idle, and that guard needs time
-/// for a renewal.
-pub(super) fn last_reuse(valid_until: Instant, spec: &Spec) -> Instant {
-    valid_until.checked_sub(spec.ttl / 3).unwrap_or_else(Instant::now)
 }
 
 impl Monitor {
@@ -141,11 +112,14 @@ impl Task {
             if answer == Some(Monitored::Quiet) || answer == Some(Monitored::Began) && is_first {
                 let until = sent + self.lease();
                 self.with_monitor(|monitor| monitor.retention.iter_mut().for_each(|it| it.trusted_until = until));
+            } else if answer == Some(Monitored::Began) && retains {
+                // The message was lost, or there are none.
+                self.recall_for_a_try();
             } else {
                 self.recall();
             }
             answer.into_iter().for_each(|answer| self.set_wanted(answer == Monitored::Wanted));
-            self.rest(sent, retains).await;
+            self.rest(sent).await;
             match hold.state.lock().monitor.as_deref() {
                 Some(monitor) => (question, is_first) = (self.ask(monitor), false),
                 None => return,
@@ -154,7 +128,7 @@ impl Task {
     }
 
     /// Waits until the store is to be asked again, or the hold is over.
-    async fn rest(&mut self, asked: Instant, retains: bool) {
+    async fn rest(&mut self, asked: Instant) {
         let poll = (!self.subscriber.is_live()).then(|| MAX_POLL.max(self.hold.engine.inboxes.min_poll_interval()));
         let next = asked + poll.into_iter().fold(self.lease() / 3, Duration::min);
         while let Some(idle_until) = self.idle_until() {
@@ -167,14 +141,14 @@ impl Task {
             }
             tokio::select! {
                 biased;
-                () = self.inbox.wanted() => {
-                    self.recall();
-                    // A client that retains is also told of a call that only tries, so the store must say who it was.
-                    if retains {
-                        return;
+                rival = self.inbox.rival() => match rival {
+                    // The next request leaves word again, since a waiter may still come.
+                    Rival::Tried => return self.recall_for_a_try(),
+                    Rival::Waits => {
+                        self.recall();
+                        self.set_wanted(true);
                     }
-                    self.set_wanted(true);
-                }
+                },
                 () = self.changed.notified() => {}
                 () = self.subscriber.changed() => return,
                 () = sleep_until(idle_until.into_iter().fold(next, Instant::min)) => {}
@@ -194,6 +168,11 @@ impl Task {
 
     fn set_wanted(&self, is_wanted: bool) {
         self.with_monitor(|monitor| monitor.is_wanted.send_replace(is_wanted));
+    }
+
+    fn recall_for_a_try(&self) {
+        RecentlyTried::add(&self.hold.engine, &self.hold.spec);
+        self.recall();
     }
 
     /// Ends the retention. An idle hold is released at once, and any other as it would be without retention.

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::hold::{ActiveHold, Bounds, Confirmed, Liveness, Receipt, State};
 use super::local_queue::{Handoff, HolderHead, MAX_LOCAL_HOLDERS};
-use super::monitor::{Demand, MAX_RETAINED_USES, Monitor, last_reuse};
+use super::monitor::{Demand, Monitor};
+use super::retention::{MAX_RETAINED_USES, last_reuse};
 use super::token_guard::{PendingRelease, TokenGuard};
 use super::validity::{LossReason, Term, Validity, safe_until, ttl_covering};
 use super::waiter::Won;
@@ -63,7 +64,8 @@ impl RawGuard {
         let term =
             Term { until: safe_until(confirmed.sent, span), settling_until: is_short.then(|| now + SETTLING_TIME) };
         let validity = Arc::new(Validity::new(fence, term));
-        let retains = spec.options.retain.is_some() && head.is_some();
+        let retains = spec.options.retain.is_some() && head.is_some() && !engine.recently_tried.contains(&spec.key);
+        let most_uses = if retains { MAX_RETAINED_USES } else { MAX_LOCAL_HOLDERS };
         let state = State {
             validity: validity.clone(),
             receipt: Receipt::Received,
@@ -71,9 +73,8 @@ impl RawGuard {
             is_relabel_due: false,
             monitor: None,
             hand_overs_left: match spec.role.kind.is_exclusive() {
-                true => fence_count - 1,
-                false if retains => MAX_RETAINED_USES - 1,
-                false => head.as_ref().map_or(0, |_| MAX_LOCAL_HOLDERS - 1),
+                true => fence_count.min(most_uses) - 1,
+                false => head.as_ref().map_or(0, |_| most_uses - 1),
             },
             head,
             hand_over_until: now + engine.round_trip.hand_over_time(),
@@ -127,9 +128,9 @@ impl RawGuard {
     pub(super) fn received(mut self, spec: &Arc<Spec>) -> Option<Self> {
         let (hold, now) = (self.hold.clone(), Instant::now());
         let mut state = hold.state.lock();
-        let mut has_lasted =
+        let has_lasted =
             |until| state.retention().is_none_or(|retention| retention.end_idling(now, last_reuse(until, spec)));
-        if !self.validity.until().is_ok_and(&mut has_lasted) {
+        if !self.validity.until().is_ok_and(has_lasted) {
             drop(state);
             return None;
         }

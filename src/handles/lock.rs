@@ -149,8 +149,9 @@ impl<K: Kind> Lock<K> {
     /// no I/O, and still gets a larger fence. One call in 1,000 goes back to Redis for more fences.
     ///
     /// A rival's request recalls the lock, and an idle client gives it up at once. So a rival's
-    /// [`try_lock`](Self::try_lock) can find it busy once though nobody is using it. An idle lock is not renewed, so it
-    /// is also given up when a third of its TTL is left, and on [shutdown](Client::shutdown).
+    /// [`try_lock`](Self::try_lock) can find it busy once though nobody is using it. The lock is then not retained for
+    /// a [waiter lease](crate::Builder::waiter_lease). An idle lock is not renewed, so it is also given up when a third
+    /// of its TTL is left, and on [shutdown](Client::shutdown).
     ///
     /// It is for a mutex, [`all`](Client::all), or either side of a read-write lock, with no owner. It cannot go with
     /// `fair`, `priority`, `max_hold`, `min_hold` or `renew(false)`. Zero turns it off.
@@ -295,7 +296,8 @@ impl Lock<Permits> {
     }
 
     /// Lets the limit change while the semaphore is in use. Each call is granted once the permits in use, with its own,
-    /// are within the limit that it names. So a larger limit applies at once, and a smaller one as holders leave.
+    /// are within the limit that it names. So a larger limit applies once those who were already waiting have been
+    /// served, and a smaller one as holders leave.
     ///
     /// Calls with and without this option take turns, as two groups do, so a fixed limit is never passed.
     ///

@@ -68,6 +68,9 @@ pub struct ReentrantRwLock {
 impl ReentrantRwLock {
     /// The side that readers share. A guard that is taken while the owner writes is one more hold of the write side, so
     /// it keeps other readers out until it is released.
+    ///
+    /// On Redlock, a master that restarts while an owner holds both sides may get back only the read. The write is then
+    /// lost if a majority restart in this way, and its holder is told.
     pub fn read(&self) -> Lock<Shared> {
         self.lock.side(Role::owned(LockKind::Read, &self.owner))
     }

@@ -24,7 +24,8 @@ use crate::store::{Key, LockKind, Role, Token};
 
 const VERSION: &str = "rlt1";
 const EMPTY: &str = "%";
-/// The first release would free such a hold wrongly, so it has a kind that that release refuses.
+/// The first release would store these two holds wrongly, so they have kinds that it refuses.
+const OWNED_READ: &str = "owned-read";
 const RESIZABLE_SEMAPHORE: &str = "resizable-semaphore";
 
 /// A lock on its way from one process to another: see [`Guard::detach`](crate::Guard::detach).
@@ -67,7 +68,12 @@ fn write_line(Detached { spec: Spec { key, role, ttl, options }, token, fence }:
         escape(key.name()),
         token.to_string(),
         fence.to_string(),
-        if role.is_resizable() { RESIZABLE_SEMAPHORE } else { role.kind.as_str() }.into(),
+        match role {
+            _ if role.is_resizable() => RESIZABLE_SEMAPHORE,
+            _ if role.is_owned_read() => OWNED_READ,
+            _ => role.kind.as_str(),
+        }
+        .into(),
         text(&role.party),
         role.weight.to_string(),
         role.limit.to_string(),
@@ -93,7 +99,11 @@ fn read_line(line: &str) -> Option<Detached> {
     };
     let text = |word: &str| (!word.is_empty()).then(|| Arc::from(unescape(word)));
     let role = Role {
-        kind: if kind == RESIZABLE_SEMAPHORE { LockKind::Semaphore } else { LockKind::parse(kind)? },
+        kind: match kind {
+            RESIZABLE_SEMAPHORE => LockKind::Semaphore,
+            OWNED_READ => LockKind::Read,
+            _ => LockKind::parse(kind)?,
+        },
         party: text(party),
         weight: weight.parse().ok()?,
         limit: limit.parse().ok()?,

@@ -279,13 +279,15 @@ pub(crate) enum Message {
     Grant { token: Token, grant: Grant, stamp: u64 },
     /// The waiter should ask again now.
     Wake { token: Token },
-    /// Somebody else has asked for the lock that this token holds.
+    /// Somebody else waits for the lock that this token holds.
     Wanted { token: Token },
+    /// Somebody who does not wait has tried or forced the lock that this token retains.
+    Recall { token: Token },
 }
 
 impl Message {
     pub(crate) fn token(self) -> Token {
-        let (Self::Grant { token, .. } | Self::Wake { token } | Self::Wanted { token }) = self;
+        let (Self::Grant { token, .. } | Self::Wake { token } | Self::Wanted { token } | Self::Recall { token }) = self;
         token
     }
 }

@@ -57,7 +57,12 @@ fn detached(kinds: &'static [LockKind]) -> impl Strategy<Value = Detached> {
     let options = (any::<bool>(), option::of(span()), option::of(span()), option::of(span())).prop_map(
         |(renew, max_hold, min_hold, grace)| Options { renew, max_hold, min_hold, grace, ..Options::default() },
     );
-    let spec = (text(0), text(1), role(kinds), span(), options).prop_map(|(prefix, name, role, ttl, options)| Spec {
+    let role = (role(kinds), option::of(owner())).prop_map(|(role, owner)| match role.kind {
+        LockKind::Read => Role { party: owner.map(Into::into), ..role },
+        LockKind::Semaphore => Role { party: owner.map(|_| Role::RESIZABLE.into()), ..role },
+        _ => role,
+    });
+    let spec = (text(0), text(1), role, span(), options).prop_map(|(prefix, name, role, ttl, options)| Spec {
         key: Key::new(&prefix, &name),
         role,
         ttl,
@@ -80,6 +85,7 @@ fn tickets() {
     tickets_of::<Shared>(&[Read, Group], 1);
     tickets_of::<Permits>(&[Semaphore], 1);
     tickets_of::<Multi>(&[Mutex], 3);
+    tickets_of::<Multi>(&[Reentrant], 3);
 }
 
 #[test]

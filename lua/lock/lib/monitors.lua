@@ -10,9 +10,10 @@ local MONITORING, RETAINING = 7e15, 8e15
 local function tell_monitors(keys, caller_waits)
   local last = caller_waits and '-7e15' or '-8e15'
   local members = redis.call('ZRANGEBYSCORE', keys.queue, '-inf', last, 'LIMIT', 0, removals_allowed())
+  local message = caller_waits and 'wanted ' or 'recall '
   for _, member in ipairs(members) do
     local token = string.sub(member, #MONITOR + 1)
-    tell(keys, { id = token, channel = DELIVERY == 'plain' and 'plain' or 'shard' }, 'wanted ' .. token)
+    tell(keys, { id = token, channel = DELIVERY == 'plain' and 'plain' or 'shard' }, message .. token)
     redis.call('ZREM', keys.queue, member)
   end
   count_removals(#members)

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Caller;
@@ -65,7 +66,7 @@ pub(super) struct Admitted {
 }
 
 pub(super) struct State {
-    heads: Vec<Head>,
+    heads: SmallVec<[Head; 1]>,
     followers: Option<Box<Followers>>,
     arrivals: i64,
     last_grant: Option<Instant>,
@@ -82,9 +83,8 @@ pub(super) struct State {
 
 impl Default for State {
     fn default() -> Self {
-        let heads = Vec::with_capacity(1);
         Self {
-            heads,
+            heads: SmallVec::new(),
             followers: None,
             arrivals: 0,
             last_grant: None,

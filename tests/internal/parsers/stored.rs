@@ -38,6 +38,7 @@ pub(super) fn message(input: &[u8]) -> bool {
         Message::Grant { token, grant, stamp } => format!("grant {token} {} {stamp}", written_grant(grant)),
         Message::Wake { token } => format!("wake {token}"),
         Message::Wanted { token } => format!("wanted {token}"),
+        Message::Recall { token } => format!("recall {token}"),
     };
     assert_eq!(reply::message(written.as_bytes()), Some(message));
     true

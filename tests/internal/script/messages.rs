@@ -35,6 +35,7 @@ impl Published {
             Self::Client(Message::Grant { .. }) => "grant message",
             Self::Client(Message::Wake { .. }) => "wake message",
             Self::Client(Message::Wanted { .. }) => "wanted message",
+            Self::Client(Message::Recall { .. }) => "recall message",
             Self::Redisson(_) | Self::RedissonReadWrite(_) => "Redisson message",
         }
     }

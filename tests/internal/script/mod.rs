@@ -46,7 +46,7 @@ async fn the_script_and_the_store_in_memory_agree() {
     println!("{tally:#?}");
     let replies =
         ["granted", "busy", "foreign", "conflict", "held", "gone", "listed", "reported", "wanted", "monitored"];
-    let messages = ["grant message", "wake message", "wanted message", "Redisson message"];
+    let messages = ["grant message", "wake message", "wanted message", "recall message", "Redisson message"];
     for outcome in replies.iter().chain(&messages).filter(|_| cases >= CASES) {
         assert!(tally.contains_key(outcome), "no case led to {outcome:?}");
     }

@@ -185,7 +185,8 @@ impl Context for Script<'_> {
     fn send(&mut self, message: Message) {
         *self.grants += usize::from(matches!(message, Message::Grant { .. }));
         // The order among monitors whose deadlines fall in one tick is not known.
-        let is_for_a_monitor = |next: &&Published| matches!(next, Published::Client(Message::Wanted { .. }));
+        let is_for_a_monitor =
+            |next: &&Published| matches!(next, Published::Client(Message::Wanted { .. } | Message::Recall { .. }));
         let at = self.messages.iter().take_while(is_for_a_monitor).position(|next| *next == Published::Client(message));
         assert_eq!(self.messages.remove(at.unwrap_or(0)), Some(Published::Client(message)), "the next message");
     }

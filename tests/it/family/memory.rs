@@ -70,7 +70,8 @@ async fn the_memory_of_a_crowd_is_given_back() {
         let crowd = async |tasks: usize| {
             let blocker = client.mutex("hot").lock().await.unwrap();
             let mut waiters: JoinSet<_> = (0..tasks / 2).map(|_| client.rwlock("hot").write().lock()).collect();
-            let takers: JoinSet<_> = (0..tasks / 2).map(|name| client.rwlock(name.to_string()).write().lock()).collect();
+            let takers: JoinSet<_> =
+                (0..tasks / 2).map(|name| client.rwlock(name.to_string()).write().lock()).collect();
             takers.join_all().await.into_iter().for_each(|guard| drop(guard.unwrap()));
             assert_eq!(client.stats().names["hot"].waiters, tasks / 2);
             waiters.shutdown().await;

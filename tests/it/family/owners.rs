@@ -12,7 +12,10 @@ on_each_store! { Plan::only("read") =>
     a_reader_that_waited_or_moved_can_reenter,
     an_owner_takes_all_of_names_that_it_partly_holds,
 }
-in_memory! { Plan::only("read") => a_reader_reenters_past_a_crowd_of_its_own_client }
+in_memory! { Plan::only("read") =>
+    a_reader_reenters_past_a_crowd_of_its_own_client,
+    a_reader_in_a_crowd_finds_that_its_owner_has_begun_to_read_elsewhere,
+}
 
 async fn sides(case: &Case, owner: &Owner) -> ReentrantRwLock {
     case.builder().ttl(LONG).connect().await.unwrap().rwlock(&case.name).reentrant(owner)
@@ -82,6 +85,19 @@ async fn a_reader_reenters_past_a_crowd_of_its_own_client(case: Case) {
     let _writers: Vec<_> = (0..500).map(|_| spawn(case.rival(&client).lock())).collect();
     eventually("they wait", async || client.stats().names.get(&case.name).is_some_and(|it| it.waiters == 500)).await;
     drop(win(&client.rwlock(&case.name).reentrant(&owner).read().into()).await);
+}
+
+async fn a_reader_in_a_crowd_finds_that_its_owner_has_begun_to_read_elsewhere(case: Case) {
+    let (client, owner, blocker) = (case.client().await, Owner::new(), case.blocker().await);
+    let outer = case.enqueue(&sides(&case, &owner).await.read().into()).await;
+    let _writers: Vec<_> = (0..500).map(|_| spawn(case.rival(&client).lock())).collect();
+    let waiters = || client.stats().names.get(&case.name).map_or(0, |it| it.waiters);
+    eventually("the writers wait", async || waiters() == 500).await;
+    let inner = spawn(client.rwlock(&case.name).reentrant(&owner).read().lock());
+    eventually("the reader waits", async || waiters() == 501).await;
+    drop(blocker);
+    let _outer = outer.wins().await;
+    drop(within(TTL, "it re-enters", inner).await.unwrap().unwrap());
 }
 
 async fn an_owner_takes_all_of_names_that_it_partly_holds(case: Case) {

@@ -99,7 +99,9 @@ async fn a_try_finds_it_busy_once(case: Case) {
     leave_idle(&case, &lock).await;
     case.is_taken().await;
     case.is_freed().await;
-    drop(take(&case.rival(&case.observer())).await);
+    // The holder goes on using the lock, but leaves it free in between.
+    win(&lock).await.release().await.unwrap();
+    take(&case.rival(&case.observer())).await.release().await.unwrap();
 }
 
 async fn reuse_makes_no_request(case: Case) {
@@ -138,7 +140,8 @@ async fn a_shutdown_or_a_forced_release_ends_the_retention(case: Case) {
     assert!(case.observer().force_release(&case.name).await.unwrap());
     within(PROMPTLY, "it is told", eventually("it lets go", async || counts(&case, &client) == (0, 0))).await;
 
-    leave_idle(&case, &lock).await;
+    let client = case.client().await;
+    leave_idle(&case, &retaining(&case, &client)).await;
     let in_use = take(&retaining(&case.named("in use").await, &client)).await;
     join!(within(PROMPTLY, "the shutdown", client.shutdown()), async { drop(in_use) });
     case.leaves_nothing().await;
@@ -183,6 +186,8 @@ async fn without_messages_a_rival_is_found_by_asking(case: Case) {
     leave_idle(&case, &lock).await;
     case.is_taken().await;
     case.is_freed_within(millis(100)).await;
+    // After a try it is not retained for a waiter lease.
+    sleep(LONG).await;
     leave_idle(&case, &lock).await;
     drop(within(millis(100), "the rival wins", case.rival(&case.observer()).lock()).await.unwrap());
 }
@@ -217,6 +222,7 @@ async fn it_is_not_handed_out_once_it_is_lost(case: Case) {
     blocker.release().await.unwrap();
 
     // A client that cannot hear of rivals does not keep the lock from them.
+    let lock = retaining(&case, &case.client().await);
     leave_idle(&case, &lock).await;
     memory.set_available(false);
     sleep(millis(1)).await;

@@ -41,7 +41,9 @@ impl Lock {
     /// Each monitor is told once. Only those that retain the lock hear of a caller that does not wait.
     pub(super) fn tell_monitors(&mut self, caller_waits: bool, store: &mut dyn Context) {
         let told = self.monitors.extract_if(.., |monitor| caller_waits || monitor.retains);
-        told.for_each(|Monitoring { token, .. }| store.send(Message::Wanted { token }));
+        for Monitoring { token, .. } in told {
+            store.send(if caller_waits { Message::Wanted { token } } else { Message::Recall { token } });
+        }
     }
 
     pub(super) fn is_retaining(&self, token: Token, now: Duration) -> bool {

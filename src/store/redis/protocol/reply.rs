@@ -158,6 +158,7 @@ pub(crate) fn message(payload: &[u8]) -> Option<Message> {
         }),
         ["wake", token] => Some(Message::Wake { token: Token::parse(token)? }),
         ["wanted", token] => Some(Message::Wanted { token: Token::parse(token)? }),
+        ["recall", token] => Some(Message::Recall { token: Token::parse(token)? }),
         _ => None,
     }
 }
