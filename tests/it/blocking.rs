@@ -53,6 +53,26 @@ fn use_every_kind(client: &Client) {
     assert!(client.group("room", "blue").try_lock().unwrap().is_none());
     let both = client.all(["x", "y"]).lock().unwrap();
     assert!(both.fence_of("y").is_some() && both.fence_of("z").is_none());
+
+    let (prices, names) = (client.rwlock("prices").reentrant(&owner), client.all(["p", "q"]).reentrant(&owner));
+    let _held = (prices.write().lock().unwrap(), names.lock().unwrap());
+    assert!(prices.read().try_lock().unwrap().is_some() && names.try_lock().unwrap().is_some());
+
+    let mut workers = client.semaphore("workers", 3).resizable().permits(3).lock().unwrap();
+    workers.release_permits(2).unwrap();
+    assert_eq!(workers.permits(), 1);
+    assert!(client.semaphore("workers", 4).resizable().permits(3).try_lock().unwrap().is_some());
+
+    let cart = client.mutex("cart").retain_for(secs(20));
+    cart.lock().unwrap().release().unwrap();
+    assert_eq!(client.stats().names["cart"].retained, 1);
+    let guard = cart.lock().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| drop(client.mutex("cart").lock().unwrap()));
+        guard.wanted();
+        assert!(guard.is_held());
+        drop(guard);
+    });
 }
 
 fn use_and_shut_down(url: &str) {

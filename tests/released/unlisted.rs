@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use redlatch::kind::{Exclusive, Write};
+use redlatch::kind::{Exclusive, Permits, Write};
 use redlatch::recipes::{Changes, Writes};
 use redlatch::testing::Server;
 use redlatch::{Client, Fence, Guard, Lease, Lock, Ticket};
@@ -44,6 +44,7 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(any::<Guard>().detach(Duration::MAX));
     send(any::<Guard>().commit(Writes::new()));
     send(any::<Guard<Write>>().downgrade());
+    send(any::<Guard<Permits>>().release_permits(1));
 
     send(client.cache("key").get_or_load(never_runs));
     send(client.cache("key").get_or_load_optional(|lease| async { never_runs(lease).await.map(Some) }));

@@ -30,13 +30,15 @@ local function busy(keys, lock, head, id, hold, terms)
   else
     ahead = stand_in_queue(keys.queue, id, hold, terms)
   end
+  if ahead == 0 and (lock.foreign or lock.layout) then
+    tell_monitors(keys, terms.service ~= 'none')
+  end
   local retry = -1
   if lock.foreign then
     retry = redis.call('PTTL', keys.lock)
   elseif lock.layout then
     if ahead == 0 then
       cut_disconnected(keys, lock)
-      tell_monitors(keys, terms.service ~= 'none')
     end
     retry = lock.layout.next_vacancy(lock)
   end
