@@ -313,32 +313,56 @@ impl Waiter {
             if self.subscriber.insert(subscriber).began_after(asked) {
                 next = asked;
             }
-        } else if !self.queues && self.redisson.is_none() {
-            self.redisson = Some(Box::new(RedissonQueue::join(queue, &spec.key)));
-            (self.subscriber, next) = (Some(engine.store.subscribe(Topic::Redisson(&spec.key))), asked);
-        }
-        if self.redisson.as_ref().is_some_and(|queue| !queue.is_first()) {
-            self.wait_to_be_first(deadline).await;
-            return Woken::MustAsk;
+        } else if !self.queues {
+            let turns = self.redisson.get_or_insert_with(|| Box::new(RedissonQueue::join(queue, &spec.key)));
+            turns.note_rivals(busy.ahead);
+            if !turns.is_first() {
+                self.wait_to_be_first(deadline).await;
+                self.listen_to_redisson();
+                return Woken::MustAsk;
+            } else if self.listen_to_redisson() {
+                next = asked;
+            }
         }
         // That owner took the lock in another process, so none of its calls here has been told.
         busy.owner.into_iter().for_each(|owner| queue.wake_owner(owner));
 
         let now = Instant::now();
         let expects_message = self.subscriber.as_ref().is_some_and(Subscriber::is_live) && !busy.foreign;
-        let poll = (!expects_message).then(|| self.poll_interval(busy.ahead));
+        let poll = match self.redisson.as_ref().and_then(|turns| turns.crowded_poll()) {
+            Some(pause) => Some(self.token.engine().random.jittered(pause)),
+            None => (!expects_message).then(|| self.poll_interval(if self.queues { busy.ahead } else { 0 })),
+        };
         let expiry = busy.expires_in.map(|left| left + Duration::from_millis(1));
         let sooner = poll.into_iter().chain(expiry).filter_map(|pause| now.checked_add(pause));
         let next = sooner.chain(deadline.end).fold(next, Instant::min);
 
-        let (Some(inbox), Some(subscriber)) = (&self.inbox, &mut self.subscriber) else {
+        let Some(inbox) = &self.inbox else {
             return Woken::StillBusy;
+        };
+        let pause = async {
+            match &mut self.subscriber {
+                Some(subscriber) => subscriber.wait(next).await,
+                None => sleep_until(next).await,
+            }
         };
         tokio::select! {
             biased;
             handed = inbox.next(|| true) => handed.map_or(Woken::MustAsk, Woken::Handed),
-            () = subscriber.wait(next) => Woken::StillBusy,
+            () = pause => Woken::StillBusy,
         }
+    }
+
+    /// Only a client's first waiter listens for releases, and not in a crowd of clients. Gives true if it has just begun.
+    fn listen_to_redisson(&mut self) -> bool {
+        let listens = self.redisson.as_ref().is_some_and(|turns| turns.is_first() && turns.crowded_poll().is_none());
+        let begins = listens && self.subscriber.is_none();
+        if begins {
+            self.subscriber = Some(self.token.engine().store.subscribe(Topic::Redisson(&self.token.spec.key)));
+        } else if !listens {
+            self.subscriber = None;
+        }
+        begins
     }
 
     /// Leaves the asking to the first of this client's waiters for a Redisson lock.

@@ -227,6 +227,7 @@ impl Grant {
 pub(crate) struct Busy {
     /// When an expiry may change the answer.
     pub(crate) expires_in: Option<Duration>,
+    /// How many entries are ahead of the caller's. For a Redisson lock, how many other clients are known to wait.
     pub(crate) ahead: u32,
     /// The key is not ours, so no message will tell of its release.
     pub(crate) foreign: bool,

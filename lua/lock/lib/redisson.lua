@@ -29,13 +29,15 @@ local function wake_redisson(key)
   return type(next_fair) == 'string'
 end
 
+local function count_on_node(channel)
+  return (count_listeners(false, channel) or 0) + (DELIVERY ~= 'plain' and count_listeners(true, channel) or 0)
+end
+
 -- Redlatch's own waiters also listen on the channel that has the queue's name.
 local function java_is_listening(keys)
-  local function count(channel)
-    return (count_listeners(false, channel) or 0) + (DELIVERY ~= 'plain' and count_listeners(true, channel) or 0)
-  end
-  local all = count(redisson_name('redisson_lock__channel', keys.lock)) + count(redisson_name('redisson_rwlock', keys.lock))
-  return all > 0 and all > count(keys.queue)
+  local all = count_on_node(redisson_name('redisson_lock__channel', keys.lock))
+    + count_on_node(redisson_name('redisson_rwlock', keys.lock))
+  return all > 0 and all > count_on_node(keys.queue)
 end
 
 -- How many ms are left of Java's turn. It is negative once that has ended.

@@ -10,7 +10,7 @@
 --            order: the priority, "first" to go ahead of all, or "@" and the place
 --   replies  granted <fence> <fence count>
 --            busy <ms until an expiry may help, or -1> <waiters ahead> <ours|foreign>
---              and for "poll", the owner if redlatch holds the lock
+--              For "poll" the count is of the other clients that wait, and the owner follows if redlatch holds the lock.
 --            conflict <limit in force>
 
 local function parse_terms(text)
@@ -46,6 +46,9 @@ local function busy(keys, lock, head, id, hold, terms)
     retry = math.max(head.left, 0)
   end
   local owner = terms.service == 'poll' and lock.owner and ' ' .. lock.owner or ''
+  if terms.service == 'poll' then
+    ahead = math.max(count_on_node(keys.queue) - 1, 0)
+  end
   return string.format('busy %d %d %s', retry, ahead, lock.foreign and 'foreign' or 'ours') .. owner
 end
 

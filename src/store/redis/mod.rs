@@ -46,15 +46,15 @@ impl Redis {
 
 /// `sharded` says whether the server's messages stay on their shard.
 fn channel_of(topic: Topic<'_>, sharded: bool) -> Channel {
-    let (name, linger_secs) = match topic {
-        Topic::Client(client, key, _) => (Keys::of(key).client_channel(client, sharded), 30),
-        Topic::Redisson(key) => (Keys::of(key).redisson_channel(), 2),
-        Topic::RedissonWaiters(key) => (Keys::of(key).own_waiters_channel(), 2),
-        Topic::Record(record) => (records::name_of(record), 2),
+    let (name, linger_ms) = match topic {
+        Topic::Client(client, key, _) => (Keys::of(key).client_channel(client, sharded), 30_000),
+        Topic::Redisson(key) => (Keys::of(key).redisson_channel(), 250),
+        Topic::RedissonWaiters(key) => (Keys::of(key).own_waiters_channel(), 250),
+        Topic::Record(record) => (records::name_of(record), 2_000),
         Topic::CachedValues(prefix, _) => (copies_channel(prefix), u64::MAX),
     };
     let is_broadcast = matches!(topic, Topic::CachedValues(..));
-    Channel { name, handler: topic.handler(), is_broadcast, linger: Duration::from_secs(linger_secs) }
+    Channel { name, handler: topic.handler(), is_broadcast, linger: Duration::from_millis(linger_ms) }
 }
 
 fn rank_of(step: &Step) -> Rank {

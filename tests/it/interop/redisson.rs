@@ -318,3 +318,21 @@ async fn a_slower_java_and_a_busy_rust_both_get_their_share() {
     }
     assert!(grants.iter().all(|side| side.load(Relaxed) >= 30), "{grants:?}");
 }
+
+#[tokio::test]
+async fn a_crowd_of_clients_stops_listening_and_is_still_served() {
+    let deployment = Deployment::start(Topology::Standalone).await;
+    let (java, url) = (Java::new(&deployment, NAMES[0]).await, &deployment.urls()[0]);
+    let holder = unprefixed(url).await.redisson(java.name, &Owner::new()).lock().await.unwrap();
+    let mut waiters = tokio::task::JoinSet::new();
+    for clients in 1..=20 {
+        let waiting = unprefixed(url).await.redisson(java.name, &Owner::new()).lock();
+        waiters.spawn(async move { waiting.await.unwrap().release().await.unwrap() });
+        if clients == 16 {
+            eventually("so few all listen", async || java.listeners().await == 16).await;
+        }
+    }
+    eventually("they poll", async || java.listeners().await == 0).await;
+    drop(holder);
+    soon("all are served", waiters.join_all()).await;
+}

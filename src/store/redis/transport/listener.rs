@@ -23,7 +23,7 @@ use crate::base::error::{Error, Result};
 use crate::base::{backoff, telemetry};
 use crate::store::redis::protocol::reply;
 
-/// How often the connection is tested and unwanted channels are dropped.
+/// The connection is tested, and unwanted channels are dropped, at least this often.
 const UPKEEP: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(100);
 const RETRY_WHEN_DENIED: Duration = Duration::from_secs(30);
@@ -146,12 +146,14 @@ impl Listener {
     }
 
     async fn keep_subscribed(&mut self, connection: PubSubConnection) -> Result<()> {
-        let (mut upkeep, mut pinged) = (Instant::now() + UPKEEP, Instant::now());
+        let (mut kept_up, mut pinged) = (Instant::now(), Instant::now());
         let (server, pings_changed) = (self.endpoint.run_id(), self.transport.subscriptions.pings_changed.clone());
         while !self.entries.is_empty() {
             let pings_changed = pings_changed.notified();
             let intervals = self.entries.values().filter_map(|entry| entry.subscription.state.ping_interval());
             let next_ping = pinged + intervals.fold(UPKEEP, Duration::min);
+            let lingers = self.entries.values().map(|entry| entry.subscription.channel.linger);
+            let upkeep = kept_up + lingers.fold(UPKEEP, Duration::min);
             let due = self.entries.values().filter_map(|entry| entry.due).fold(upkeep.min(next_ping), Instant::min);
             if due > Instant::now() {
                 tokio::select! {
@@ -174,7 +176,7 @@ impl Listener {
                 if server.is_some() && self.endpoint.run_id() != server {
                     return Err(Error::unavailable("the master has changed"));
                 }
-                upkeep = Instant::now() + UPKEEP;
+                kept_up = Instant::now();
             }
             if Instant::now() >= next_ping {
                 pinged = Instant::now();
