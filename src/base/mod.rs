@@ -2,6 +2,7 @@
 
 pub(crate) mod backoff;
 pub(crate) mod clock;
+pub mod duration;
 pub(crate) mod encoding;
 pub(crate) mod error;
 pub(crate) mod fence;

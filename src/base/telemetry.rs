@@ -97,6 +97,21 @@ pub(crate) fn grace_too_short(grace: Duration, round_trip: Duration) {
     );
 }
 
+pub(crate) fn login_failed(server: &str, error: &Error) {
+    tracing::warn!(target: "redlatch", server, %error, "the login could not be renewed");
+}
+
+/// `holder` is the host, the process and the label of the oldest holder, if that is known.
+pub(crate) fn long_wait(name: &str, kind: &'static str, waited: Duration, holder: Option<(&str, u32, &str)>) {
+    let (host, process, label) = (holder.map(|it| it.0), holder.map(|it| it.1), holder.map(|it| it.2));
+    tracing::warn!(target: "redlatch", name = ?name, kind, ?waited, host, process, label, "a wait for a lock is unusually long");
+}
+
+pub(crate) fn long_hold(name: &str, kind: &'static str, held: Duration, host: &str, label: &str) {
+    let process = std::process::id();
+    tracing::warn!(target: "redlatch", name = ?name, kind, ?held, host, process, label, "a lock has been held unusually long");
+}
+
 pub(crate) fn stalled(name: &str) {
     tracing::warn!(
         target: "redlatch", name = ?name,

@@ -19,11 +19,22 @@ impl Builder {
         outage_limit(limit: Duration);
         waiter_lease(lease: Duration);
         local_cache_bytes(bytes: usize);
+        warn_after_wait(wait: Duration);
+        warn_after_hold(hold: Duration);
         min_replicas(replicas: u32);
         polling_only(polling_only: bool);
         messages_url(url: impl Into<String>);
         #[cfg(feature = "tls")]
         tls(tls: crate::Tls);
+    }
+
+    /// See [`crate::Builder::credentials`]. The provider runs on the client's thread, so it must not block.
+    pub fn credentials<Fetch, E>(self, provider: impl Fn(String) -> Fetch + Send + Sync + 'static) -> Self
+    where
+        Fetch: Future<Output = Result<crate::Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.inner.credentials(provider).into()
     }
 
     /// Connects, and fails if Redis cannot be reached within the request timeout.

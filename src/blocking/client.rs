@@ -1,12 +1,14 @@
 use std::fmt;
+use std::time::Duration;
 
 use super::bridge::Bridge;
 use super::builder::Builder;
 use super::guard::Guard;
 use super::lock::{Lock, RwLock};
-use crate::inspect::Status;
+use crate::health::Health;
+use crate::inspect::{Deadlock, Status};
 use crate::kind::{Exclusive, Kind, Multi, Permits, Shared};
-use crate::{Owner, Result, Stats, Target, Ticket};
+use crate::{CutShort, Owner, Result, Stats, Target, Ticket};
 
 /// The blocking form of [`crate::Client`]. Make one and clone it.
 ///
@@ -118,6 +120,21 @@ impl Client {
         self.call(|client| async move { client.force_release_redisson(name).await })
     }
 
+    /// See [`crate::Client::deadlocks`].
+    ///
+    /// # Errors
+    ///
+    /// As for that.
+    pub fn deadlocks(&self) -> Result<Vec<Deadlock>> {
+        self.call(|client| async move { client.deadlocks().await })
+    }
+
+    /// See [`crate::Client::health`].
+    pub fn health(&self) -> Health {
+        let client = self.inner.clone();
+        self.bridge.wait(async move { client.health().await }).unwrap_or_else(Health::closed)
+    }
+
     /// What this client holds and waits for: see [`crate::Client::stats`].
     pub fn stats(&self) -> Stats {
         self.inner.stats()
@@ -128,6 +145,20 @@ impl Client {
     pub fn shutdown(&self) {
         let client = self.inner.clone();
         self.bridge.wait(async move { client.shutdown().await });
+    }
+
+    /// See [`crate::Client::shutdown_within`]. Blocking work cannot be dropped, so it has to look at its lease.
+    pub fn shutdown_within(&self, limit: Duration) -> Option<CutShort> {
+        // The client's thread ends when it has stopped, perhaps before it can say so.
+        let stops_within = |limit| {
+            let engine = self.inner.engine().clone();
+            self.bridge.wait(async move { engine.stops_within(limit).await }).unwrap_or(true)
+        };
+        if stops_within(limit) {
+            return None;
+        }
+        let locks = self.inner.engine().cut_short();
+        Some(CutShort { locks, has_stopped: stops_within(CutShort::LAST_RELEASES) })
     }
 
     pub(super) fn call<T, Work>(&self, work: impl FnOnce(crate::Client) -> Work) -> Result<T>

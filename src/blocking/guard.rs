@@ -79,6 +79,11 @@ impl<K: Kind> Guard<K> {
         self.give_up(|guard| guard.detach(span))
     }
 
+    /// The lock's name, without the prefix. For [`all`](crate::Client::all) it is the first of the names in order.
+    pub fn name(&self) -> &str {
+        self.lease.name()
+    }
+
     /// A view of this guard's lease, for other threads. It does not keep the lock.
     pub fn lease(&self) -> Lease<K> {
         self.lease.clone()
@@ -136,6 +141,11 @@ impl<K: Fenced> Guard<K> {
 }
 
 impl Guard<Multi> {
+    /// Its different names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.lease.names()
+    }
+
     /// See [`Lease::fence_of`].
     pub fn fence_of(&self, name: impl AsRef<str>) -> Option<Fence> {
         self.lease.fence_of(name)

@@ -16,6 +16,11 @@ pub struct Lease<K: Kind = Exclusive> {
 }
 
 impl<K: Kind> Lease<K> {
+    /// The lock's name, without the prefix. For [`all`](crate::Client::all) it is the first of the names in order.
+    pub fn name(&self) -> &str {
+        self.inner.name()
+    }
+
     /// Whether the lock is certainly still held. Once false, false for ever.
     #[must_use]
     pub fn is_held(&self) -> bool {
@@ -53,6 +58,11 @@ impl<K: Fenced> Lease<K> {
 }
 
 impl Lease<Multi> {
+    /// Its different names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.inner.names()
+    }
+
     /// The fence of one of the names, or `None` if it is not among them.
     pub fn fence_of(&self, name: impl AsRef<str>) -> Option<Fence> {
         self.inner.fence_of(name)

@@ -31,6 +31,11 @@ impl<K: Kind> Lock<K> {
         retain_for(idle: Duration);
     }
 
+    /// The lock's name, without the prefix. For [`all`](crate::Client::all) it is the first of the names in order.
+    pub fn name(&self) -> &str {
+        self.inner.name()
+    }
+
     /// Waits for the lock, however long that takes. It fails if Redis is out of
     /// reach for the [outage limit](crate::Builder::outage_limit), or another
     /// thread [shuts the client down](super::Client::shutdown).
@@ -70,6 +75,11 @@ impl Lock<Permits> {
 }
 
 impl Lock<Multi> {
+    /// Its different names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.inner.names()
+    }
+
     options! { Lock: reentrant(owner: &Owner); }
 }
 
@@ -82,6 +92,11 @@ pub struct RwLock {
 }
 
 impl RwLock {
+    /// The lock's name, without the prefix.
+    pub fn name(&self) -> &str {
+        self.inner.name()
+    }
+
     /// The side that readers share.
     pub fn read(&self) -> Lock<Shared> {
         Lock::new(self.inner.read(), &self.bridge)
@@ -107,6 +122,11 @@ pub struct ReentrantRwLock {
 }
 
 impl ReentrantRwLock {
+    /// The lock's name, without the prefix.
+    pub fn name(&self) -> &str {
+        self.inner.name()
+    }
+
     /// The side that readers share: see [`crate::ReentrantRwLock::read`].
     pub fn read(&self) -> Lock<Shared> {
         Lock::new(self.inner.read(), &self.bridge)

@@ -82,9 +82,10 @@ impl Call<'_> {
         let waiter = match head.waiter.take() {
             Some(inherited) => head.waiter.insert(inherited),
             None => {
-                let mut waiter = Waiter::new(queue.engine.begin()?, spec.clone(), !deadline.is_over());
+                let mut waiter =
+                    Waiter::new(queue.engine.begin()?, spec.clone(), deadline.started, !deadline.is_over());
                 if !passes {
-                    waiter.keep_order_of_arrival(deadline.started, head.place);
+                    waiter.keep_order_of_arrival(head.place);
                 }
                 head.waiter.insert(Box::new(waiter))
             }
@@ -184,8 +185,9 @@ impl Call<'_> {
     /// Asks outside the local queue, and takes no entry in the store's.
     fn ask_once<'a>(&'a self, outage: &'a Outage) -> BoxFuture<'a, Result<Option<RawGuard>>> {
         let ask = async {
-            let mut waiter = Waiter::new(self.queue.engine.begin()?, self.caller.spec.clone(), false);
-            match waiter.acquire(&self.queue, self.caller.deadline.cut_short(), outage, || 1).await? {
+            let Caller { spec, deadline, .. } = &self.caller;
+            let mut waiter = Waiter::new(self.queue.engine.begin()?, spec.clone(), deadline.started, false);
+            match waiter.acquire(&self.queue, deadline.cut_short(), outage, || 1).await? {
                 Some(won) => Ok(Some(self.guard(waiter, won, None))),
                 None => clean_up(waiter.token.release()).map(|()| Ok(None)).await,
             }

@@ -13,7 +13,7 @@ use super::local_queue::HolderHead;
 use super::monitor::Monitor;
 use super::retention::Retention;
 use super::validity::{LossReason, Validity, safe_until};
-use super::{Engine, Spec};
+use super::{Engine, Spec, slow};
 use crate::base::error::Result;
 use crate::base::telemetry;
 use crate::store::{Found, Grant, Hold, MissingCopy, Pending, Renew, Renewal, Restore, Subscriber, Token, Topic};
@@ -96,6 +96,10 @@ pub(super) struct State {
     /// That of the present guard.
     pub(super) validity: Arc<Validity>,
     pub(super) receipt: Receipt,
+    /// When the present guard got the lock.
+    pub(super) since: Instant,
+    /// That guard has caused its warning of a long hold.
+    pub(super) has_warned: bool,
     /// That of the present guard, once the hold has been passed to a guard with another label.
     pub(super) relabelled: Option<Arc<Spec>>,
     /// The store is yet to be given that label.
@@ -154,6 +158,10 @@ impl ActiveHold {
             return None;
         }
         self.schedule(&mut state, None, Duration::ZERO);
+        if let Some(held) = self.take_long_hold(&mut state, now) {
+            let spec = state.relabelled.as_ref().unwrap_or(&self.spec).clone();
+            self.engine.watchdog.post(Box::pin(async move { slow::warn_of_hold(&spec, held) }));
+        }
         let ttl = state.ends_by.map_or(self.spec.ttl, |end| self.spec.ttl.min(end.saturating_duration_since(now)));
         if !state.renewing || ttl.is_zero() {
             return None;
@@ -166,6 +174,13 @@ impl ActiveHold {
         let reply = self.send_renewal(ttl);
         drop(state);
         Some(reply.map(move |reply| self.on_renewal(Confirmed { sent: now, ttl }, reply)))
+    }
+
+    /// For how long the present guard has held, the first time that this is found to be too long.
+    pub(super) fn take_long_hold(&self, state: &mut State, now: Instant) -> Option<Duration> {
+        let held = now.saturating_duration_since(state.since);
+        let is_long = state.receipt == Receipt::Received && self.engine.is_a_long_hold(&self.spec, held);
+        (is_long && !std::mem::replace(&mut state.has_warned, true)).then_some(held)
     }
 
     pub(super) fn send_renewal(&self, ttl: Duration) -> Pending<Renewal> {

@@ -27,6 +27,7 @@ mod redisson_queue;
 mod retention;
 mod round_trip;
 mod shutdown;
+mod slow;
 mod spec;
 pub(crate) mod stall;
 mod stats;
@@ -46,6 +47,7 @@ pub(crate) use self::deadline::Wait;
 pub(crate) use self::local_queue::Watcher;
 pub(crate) use self::monitor::Demand;
 pub(crate) use self::raw_guard::RawGuard;
+pub use self::shutdown::CutShort;
 use self::shutdown::ShutdownGate;
 pub(crate) use self::shutdown::WorkGuard;
 pub(crate) use self::spec::{Options, Spec};
@@ -67,6 +69,8 @@ pub(crate) struct Settings {
     pub(crate) outage_limit: Duration,
     pub(crate) waiter_lease: Duration,
     pub(crate) local_cache_bytes: usize,
+    pub(crate) warn_after_wait: Duration,
+    pub(crate) warn_after_hold: Duration,
 }
 
 pub(crate) struct Engine {
@@ -77,7 +81,7 @@ pub(crate) struct Engine {
     capabilities: Capabilities,
     id: ClientId,
     next_serial: AtomicU64,
-    /// The stamps of requests count from here.
+    /// The grid on which renewals fall counts from here.
     epoch: Instant,
     local_queues: local_queue::LocalQueues,
     round_trip: round_trip::RttEstimator,

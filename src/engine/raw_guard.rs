@@ -14,7 +14,7 @@ use super::retention::{MAX_RETAINED_USES, last_reuse};
 use super::token_guard::{PendingRelease, TokenGuard};
 use super::validity::{LossReason, Term, Validity, safe_until, ttl_covering};
 use super::waiter::Won;
-use super::{Engine, Spec};
+use super::{Engine, Spec, slow};
 use crate::base::error::{Error, Result};
 use crate::base::{limits, telemetry};
 use crate::store::{Found, Grant, GuardId, Release, Role};
@@ -29,7 +29,6 @@ pub(crate) struct RawGuard {
     validity: Arc<Validity>,
     /// `None` once the guard has been released or transferred.
     token: Option<TokenGuard>,
-    since: Instant,
 }
 
 /// What is left of a guard whose hold is to move to another token.
@@ -69,6 +68,8 @@ impl RawGuard {
         let state = State {
             validity: validity.clone(),
             receipt: Receipt::Received,
+            since: now,
+            has_warned: false,
             relabelled: None,
             is_relabel_due: false,
             monitor: None,
@@ -85,7 +86,7 @@ impl RawGuard {
             over: false,
         };
         let hold = Arc::new(ActiveHold { engine, spec, token: token.id, liveness, state: Mutex::new(state) });
-        let mut guard = Self { hold: hold.clone(), spec: hold.spec.clone(), validity, token: Some(token), since: now };
+        let mut guard = Self { hold: hold.clone(), spec: hold.spec.clone(), validity, token: Some(token) };
         match bounds {
             Bounds::FromGrant => guard.start_bounds(),
             Bounds::Later => {}
@@ -135,7 +136,7 @@ impl RawGuard {
             return None;
         }
         hold.relabel(&mut state, spec);
-        (self.spec, self.since) = (spec.clone(), now);
+        (self.spec, state.since, state.has_warned) = (spec.clone(), now, false);
         self.token.iter_mut().for_each(|token| token.spec = spec.clone());
         if std::mem::replace(&mut state.receipt, Receipt::Received) == Receipt::MissedRenewal {
             self.validity.settle_by(now + SETTLING_TIME);
@@ -213,9 +214,13 @@ impl RawGuard {
         };
         let (now, mut state) = (Instant::now(), self.hold.state.lock());
         let (left, was_in_use) = (self.validity.end(LossReason::Released), state.receipt == Receipt::Received);
-        let held_for = was_in_use.then(|| now - self.since);
+        let held_for = was_in_use.then(|| now.saturating_duration_since(state.since));
+        let long_hold = left.ok().and_then(|_| self.hold.take_long_hold(&mut state, now));
         // It is recorded once the state is unlocked, since that runs the user's code.
-        let record = || held_for.into_iter().for_each(|span| telemetry::released(self.spec.kind(), span));
+        let record = || {
+            held_for.into_iter().for_each(|span| telemetry::released(self.spec.kind(), span));
+            long_hold.into_iter().for_each(|span| slow::warn_of_hold(&self.spec, span));
+        };
 
         if let Some(term) = left.ok().filter(|_| state.hand_overs_left > 0) {
             // While nobody else wants the lock, there is no hurry to give it back.
@@ -260,7 +265,7 @@ impl RawGuard {
         let fence = self.validity.fence.plus(self.spec.role.kind.is_exclusive().into());
         state.validity = Arc::new(Validity::new(fence, term));
         let (hold, spec, validity) = (self.hold.clone(), self.spec.clone(), state.validity.clone());
-        Self { hold, spec, validity, token: Some(token), since: self.since }
+        Self { hold, spec, validity, token: Some(token) }
     }
 
     /// Also reports a loss that the watchdog had not yet seen.
@@ -276,7 +281,8 @@ impl RawGuard {
 
     /// Ends the leases and the renewal, but leaves the hold in the store.
     pub(super) fn into_transferable(mut self) -> Result<Transferable> {
-        telemetry::released(self.spec().kind(), self.since.elapsed());
+        let since = self.hold.state.lock().since;
+        telemetry::released(self.spec().kind(), since.elapsed());
         let state = self.hold.state.lock();
         let (left, ends_by) = (self.validity.end(LossReason::Released), state.ends_by);
         let _head = self.stop_renewal(state, left.err());

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use tokio::sync::watch;
+use std::time::Duration;
 
-use super::Engine;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{Engine, LossReason};
 use crate::base::error::{Error, Result};
 use crate::store::ClientId;
 
@@ -17,18 +20,26 @@ tokio::task_local! {
 pub(crate) struct ShutdownGate {
     client: ClientId,
     closed: AtomicBool,
+    /// The time for work that had begun is up, so its calls are refused too.
+    cut_short: AtomicBool,
     work_guards: AtomicUsize,
     stopped: watch::Sender<bool>,
 }
 
 impl ShutdownGate {
     pub(super) fn new(client: ClientId) -> Self {
-        Self { client, closed: false.into(), work_guards: 0.into(), stopped: watch::Sender::new(false) }
+        Self {
+            client,
+            closed: false.into(),
+            cut_short: false.into(),
+            work_guards: 0.into(),
+            stopped: watch::Sender::new(false),
+        }
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
         let is_admitted = || ADMITTED.try_with(|clients| clients.contains(&self.client)).unwrap_or(false);
-        if self.is_closed() && !is_admitted() { Err(Error::closed()) } else { Ok(()) }
+        if self.is_closed() && (self.is_cut_short() || !is_admitted()) { Err(Error::closed()) } else { Ok(()) }
     }
 
     /// Lets `work` go on using this client during a shutdown. The caller must keep a [`WorkGuard`] meanwhile.
@@ -46,6 +57,10 @@ impl ShutdownGate {
         self.closed.load(SeqCst)
     }
 
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.cut_short.load(SeqCst)
+    }
+
     pub(super) fn is_drained(&self) -> bool {
         self.is_closed() && self.work_guards.load(SeqCst) == 0
     }
@@ -56,6 +71,43 @@ impl ShutdownGate {
 
     pub(crate) async fn stopped(&self) {
         let _ = self.stopped.subscribe().wait_for(|&stopped| stopped).await;
+    }
+}
+
+/// What [`Client::shutdown_within`](crate::Client::shutdown_within) did not wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CutShort {
+    /// The name of each guard whose lease it ended, in order. The lock of a recipe is named `__redlatch:<recipe>:<key>`.
+    /// It is empty if what was left was only a release, or a recipe's request.
+    pub locks: Vec<String>,
+    /// Whether everything has ended since. If not, a guard is still alive or Redis is slow, and a lock may stay taken for
+    /// its TTL.
+    pub has_stopped: bool,
+}
+
+impl CutShort {
+    /// Work that watches its lease is dropped at once, and its release gets this long.
+    pub(crate) const LAST_RELEASES: Duration = Duration::from_millis(500);
+}
+
+impl Engine {
+    pub(crate) async fn stops_within(&self, limit: Duration) -> bool {
+        self.close();
+        timeout(limit, self.gate.stopped()).await.is_ok()
+    }
+
+    /// Ends every lease, and gives the name of each. A hold is not released under a live guard, whose work may still be
+    /// running.
+    pub(crate) fn cut_short(&self) -> Vec<String> {
+        self.gate.cut_short.store(true, SeqCst);
+        // A hold that is granted from now on ends as it is scheduled, and a call that waits is woken to be refused.
+        self.close();
+        let holds = self.watchdog.holds();
+        holds.iter().for_each(|hold| hold.lose(LossReason::ShutDown));
+        let mut names: Vec<String> = holds.into_iter().map(|hold| hold.spec.name().into()).collect();
+        names.sort();
+        names
     }
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct Options {
     pub(crate) grace: Option<Duration>,
     /// For how long the client keeps the lock after a release.
     pub(crate) retain: Option<Duration>,
+    /// It is meant to be waited for and held without end, so neither is worth a warning.
+    pub(crate) is_long_lived: bool,
 }
 
 impl Default for Options {
@@ -40,6 +42,7 @@ impl Default for Options {
             unless_recorded: false,
             grace: None,
             retain: None,
+            is_long_lived: false,
         }
     }
 }

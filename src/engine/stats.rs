@@ -56,8 +56,8 @@ impl MaxWaiters {
 impl Engine {
     pub(crate) fn stats(&self) -> Stats {
         let mut names = BTreeMap::<String, NameStats>::new();
-        for spec in self.watchdog.held_specs() {
-            names.entry(spec.name().into()).or_default().holders += 1;
+        for hold in self.watchdog.holds() {
+            names.entry(hold.spec.name().into()).or_default().holders += 1;
         }
         for queue in self.local_queues.all() {
             if let Some(name) = names.get_mut(queue.name()) {

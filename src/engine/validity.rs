@@ -26,6 +26,8 @@ pub enum LossReason {
     Released,
     /// The client's runtime is gone, so nothing renews the lock.
     Closed,
+    /// The time that [`shutdown_within`](crate::Client::shutdown_within) allowed ran out.
+    ShutDown,
 }
 
 impl LossReason {
@@ -35,6 +37,7 @@ impl LossReason {
             Self::Refused => "refused",
             Self::Released => "released",
             Self::Closed => "closed",
+            Self::ShutDown => "shutdown",
         }
     }
 
@@ -50,6 +53,7 @@ impl fmt::Display for LossReason {
             Self::Refused => "Redis does not have it",
             Self::Released => "it was released",
             Self::Closed => "the client's runtime is gone",
+            Self::ShutDown => "the client was shut down",
         })
     }
 }

@@ -22,7 +22,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::telemetry;
 use crate::store::{
     Acquire, Acquired, Attempted, Busy, Found, Grant, IfBusy, LockKind, Order, Pending, QueueEntry, Renew, Subscriber,
-    Topic,
+    Topic, stamp_of, wait_of,
 };
 
 /// With no message to expect, the first waiter of a queue asks at least this often.
@@ -64,6 +64,8 @@ pub(super) struct Waiter {
     subscriber: Option<Subscriber>,
     redisson: Option<Box<RedissonQueue>>,
     started: Instant,
+    /// When the call that made it began, which may be well before that call's turn to ask. Its stamps count from here.
+    call_began: Instant,
     /// The place that was reserved for it in the store's queue.
     place: Option<u64>,
     pub(super) was_refused: bool,
@@ -73,7 +75,7 @@ pub(super) struct Waiter {
 }
 
 impl Waiter {
-    pub(super) fn new(work: WorkGuard, spec: Arc<Spec>, waits: bool) -> Self {
+    pub(super) fn new(work: WorkGuard, spec: Arc<Spec>, call_began: Instant, waits: bool) -> Self {
         let token = TokenGuard::new(work, spec);
         Self {
             liveness: None,
@@ -83,6 +85,7 @@ impl Waiter {
             subscriber: None,
             redisson: None,
             started: Instant::now(),
+            call_began,
             place: None,
             was_refused: false,
             attempt_open: false,
@@ -92,8 +95,8 @@ impl Waiter {
     }
 
     /// Stands in the store's queue as if it had joined when its call began.
-    pub(super) fn keep_order_of_arrival(&mut self, began: Instant, place: Option<u64>) {
-        (self.started, self.place) = (began, place);
+    pub(super) fn keep_order_of_arrival(&mut self, place: Option<u64>) {
+        (self.started, self.place) = (self.call_began, place);
     }
 
     pub(super) fn waits(&self) -> bool {
@@ -153,6 +156,7 @@ impl Waiter {
                     let is_first = !std::mem::replace(&mut self.was_refused, true) && self.waits();
                     queue.note_busy(outage, busy, is_first, self.place.is_some());
                     deadline.note_contention(self.token.spec.kind());
+                    queue.check_wait(&self.token.spec, deadline.started);
                     // Sending the request cleared any wake-up, and that may have been the one from a shutdown.
                     engine.gate.check_open()?;
                     if !deadline.is_over() {
@@ -228,7 +232,7 @@ impl Waiter {
         let if_busy = match (self.queues, self.waits()) {
             (true, _) => IfBusy::Queue(QueueEntry {
                 lease: self.lease(),
-                stamp: (now - engine.epoch).as_micros() as u64,
+                stamp: stamp_of(now - self.call_began),
                 waiting_since: self.started,
                 order: match self.place {
                     Some(place) => Order::Reserved(place),
@@ -255,7 +259,7 @@ impl Waiter {
 
     /// A grant that came by message lasts for a waiter lease from the request that its stamp names.
     async fn accept(&mut self, Handed { grant, stamp }: Handed) -> Result<Attempt> {
-        let sent = self.token.engine().epoch.checked_add(Duration::from_micros(stamp));
+        let sent = wait_of(stamp).and_then(|waited| self.call_began.checked_add(waited));
         // The queue does not know a reader's owner. The next request finds the grant, and records that.
         let Some(sent) = sent.filter(|&sent| sent <= Instant::now() && !self.token.spec.role.is_owned_read()) else {
             return Ok(Attempt::Stale);

@@ -15,9 +15,9 @@ use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
+use super::Engine;
 use super::hold::{ActiveHold, State};
 use super::validity::LossReason;
-use super::{Engine, Spec};
 use crate::store::Token;
 
 type CleanUp = BoxFuture<'static, ()>;
@@ -66,6 +66,7 @@ impl Watchdog {
         }
         match due {
             Some(_) if schedule.stopped => drop(state.validity.end(LossReason::Closed)),
+            Some(_) if hold.engine.gate.is_cut_short() => drop(state.validity.end(LossReason::ShutDown)),
             Some(due) => {
                 schedule.holds.insert((due, hold.token.serial), hold.clone());
                 self.wake_by(&mut schedule, due);
@@ -91,9 +92,8 @@ impl Watchdog {
         self.wake_by(&mut self.schedule.lock(), Instant::now());
     }
 
-    /// The spec of each hold.
-    pub(super) fn held_specs(&self) -> Vec<Arc<Spec>> {
-        self.schedule.lock().holds.values().map(|hold| hold.spec.clone()).collect()
+    pub(super) fn holds(&self) -> Vec<Arc<ActiveHold>> {
+        self.schedule.lock().holds.values().cloned().collect()
     }
 
     /// It takes time in proportion to the number of holds.

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::FutureExt;
 use tokio::runtime::Handle;
 
 use super::client::Client;
@@ -10,7 +11,7 @@ use crate::base::backoff::Random;
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::engine::{self, Engine};
-use crate::store::{self, ClientId, ConnectOptions, Target};
+use crate::store::{self, ClientId, ConnectOptions, Credentials, Provider, ProviderError, Target};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
@@ -25,6 +26,8 @@ pub struct Builder {
     outage_limit: Duration,
     waiter_lease: Duration,
     local_cache_bytes: usize,
+    warn_after_wait: Duration,
+    warn_after_hold: Duration,
     options: ConnectOptions,
     own_thread: bool,
 }
@@ -39,6 +42,8 @@ impl Builder {
             outage_limit: Duration::from_secs(30),
             waiter_lease: Duration::from_secs(3),
             local_cache_bytes: 64 << 20,
+            warn_after_wait: Duration::from_secs(30),
+            warn_after_hold: Duration::from_secs(300),
             options: ConnectOptions::default(),
             own_thread: false,
         }
@@ -87,6 +92,51 @@ impl Builder {
     /// keys: at least 64 KiB. The default is 64 MiB. A value that would take over a twentieth of it is not copied.
     pub fn local_cache_bytes(mut self, bytes: usize) -> Self {
         self.local_cache_bytes = bytes;
+        self
+    }
+
+    /// Logs a warning, with who holds the lock, when a call has waited for so long: up to 30 days, and zero for never. The
+    /// default is 30 s. Those who wait for one name at the same time cause one warning. An election's candidates cause none.
+    pub fn warn_after_wait(mut self, wait: Duration) -> Self {
+        self.warn_after_wait = wait;
+        self
+    }
+
+    /// Logs a warning, once, when a guard has been held for so long: up to 30 days, and zero for never. The default is 5
+    /// minutes. It comes with the guard's next renewal, or its release. An election's leader causes none.
+    pub fn warn_after_hold(mut self, hold: Duration) -> Self {
+        self.warn_after_hold = hold;
+        self
+    }
+
+    /// Gets the login from `provider`, for cloud tokens and passwords that are rotated. The URL must then have no password.
+    ///
+    /// It is asked for each new connection, with the address of the server, and again before what it gave
+    /// [expires](Credentials::expires_in). It has two thirds of the request timeout to answer, so one that makes a request
+    /// of its own should keep the result. While it fails, new connections fail as
+    /// [`Unavailable`](crate::ErrorKind::Unavailable), and those that are open go on.
+    ///
+    /// It is for the servers that keep locks. Sentinels have their login in the URL.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use redlatch::{Client, Credentials};
+    ///
+    /// let builder = Client::builder("redis://app@cache:6379").credentials(|_server| async {
+    ///     let token = tokio::fs::read_to_string("/run/secrets/redis").await?;
+    ///     std::io::Result::Ok(Credentials::new(token.trim()).expires_in(Duration::from_secs(600)))
+    /// });
+    /// ```
+    pub fn credentials<Fetch, E>(mut self, provider: impl Fn(String) -> Fetch + Send + Sync + 'static) -> Self
+    where
+        Fetch: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        let fetch = move |server| {
+            let fetching = provider(server);
+            async { fetching.await.map_err(Into::<ProviderError>::into) }.boxed()
+        };
+        self.options.credentials = Some(Provider(Arc::new(fetch)));
         self
     }
 
@@ -188,8 +238,19 @@ impl Builder {
         limits::check_span("outage_limit", outage_limit, limits::UP_TO_TTL)?;
         limits::check_span("waiter_lease", waiter_lease, limits::TTL)?;
         limits::check_number("local_cache_bytes", local_cache_bytes, limits::LOCAL_CACHE_BYTES)?;
-        let prefix = self.prefix.clone();
-        Ok(engine::Settings { prefix, ttl, request_timeout, outage_limit, waiter_lease, local_cache_bytes })
+        let Self { warn_after_wait, warn_after_hold, .. } = *self;
+        limits::check_span("warn_after_wait", warn_after_wait, limits::UP_TO_TTL)?;
+        limits::check_span("warn_after_hold", warn_after_hold, limits::UP_TO_TTL)?;
+        Ok(engine::Settings {
+            prefix: self.prefix.clone(),
+            ttl,
+            request_timeout,
+            outage_limit,
+            waiter_lease,
+            local_cache_bytes,
+            warn_after_wait,
+            warn_after_hold,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -13,7 +14,7 @@ use super::rwlock::RwLock;
 use super::ticket::Ticket;
 use crate::base::error::{Error, Result};
 use crate::base::owner::Owner;
-use crate::engine::{Engine, Stats, transfer};
+use crate::engine::{CutShort, Engine, Stats, transfer};
 use crate::store::{LockKind, Memory, Role, Target};
 
 /// The way to every lock. Make one and clone it: clones share its connections,
@@ -242,6 +243,28 @@ impl Client {
     pub async fn shutdown(&self) {
         self.engine().close();
         self.engine().gate.stopped().await;
+    }
+
+    /// The same as [`shutdown`](Self::shutdown), but running work has only `limit` to finish. It gives `None` if all did.
+    ///
+    /// Otherwise every lease then ends, as [`LossReason::ShutDown`](crate::LossReason::ShutDown). Work under
+    /// [`run`](Guard::run) or a recipe is dropped, and its lock released, for which this waits up to half a second more.
+    /// The lock of a guard that is not dropped is left to expire, since its work may still be running.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// if let Some(cut_short) = client.shutdown_within(std::time::Duration::from_secs(20)).await {
+    ///     eprintln!("the work under these locks did not finish: {:?}", cut_short.locks);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn shutdown_within(&self, limit: Duration) -> Option<CutShort> {
+        if self.engine().stops_within(limit).await {
+            return None;
+        }
+        let locks = self.engine().cut_short();
+        Some(CutShort { locks, has_stopped: self.engine().stops_within(CutShort::LAST_RELEASES).await })
     }
 }
 

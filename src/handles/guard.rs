@@ -145,6 +145,11 @@ impl<K: Kind> Guard<K> {
         Ticket::new(transfer::detach(self.raw.into_items().collect(), span).await?)
     }
 
+    /// The lock's name, without the prefix. For [`all`](crate::Client::all) it is the first of the names in order.
+    pub fn name(&self) -> &str {
+        self.raw.first.spec().name()
+    }
+
     /// A view of this guard's lease, for other tasks. It does not keep the lock.
     pub fn lease(&self) -> Lease<K> {
         Lease::new(&self.raw)
@@ -185,6 +190,11 @@ impl<K: Fenced> Guard<K> {
 }
 
 impl Guard<Multi> {
+    /// Its different names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.raw.iter().map(|guard| guard.spec().name())
+    }
+
     /// See [`Lease::fence_of`].
     pub fn fence_of(&self, name: impl AsRef<str>) -> Option<Fence> {
         self.lease().fence_of(name)

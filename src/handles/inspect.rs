@@ -9,15 +9,16 @@ use futures_util::future::TryFutureExt;
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 
 use super::client::Client;
+pub use super::deadlocks::{Blocked, Deadlock};
 use crate::base::error::Result;
 use crate::base::fence::Fence;
 use crate::base::limits;
 use crate::engine::inspect::{force_release, listing, names, visible_key};
 pub use crate::store::LockKind;
-use crate::store::{ForeignKey, HoldInfo, Key, ListedHolder, ListedWaiter, Listing, Role};
+use crate::store::{ForeignKey, HoldInfo, Key, ListedHolder, ListedWaiter, Listing, Role, wait_of};
 
-const MAX_LISTED: usize = 10_000;
-const INSPECTED_AT_ONCE: usize = 64;
+pub(super) const MAX_LISTED: usize = 10_000;
+pub(super) const INSPECTED_AT_ONCE: usize = 64;
 
 /// The state of one name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +33,9 @@ pub struct Status {
     pub waiters: Vec<Waiter>,
     /// How many tasks wait, with or without a place. It is at most a [waiter lease](crate::Builder::waiter_lease) old.
     pub waiting: usize,
+    /// How long the longest of them had waited when its client last told Redis, which it does at a third of the waiter
+    /// lease. Waiters of the first release do not tell.
+    pub longest_wait: Duration,
     /// Set if the key holds something else, such as another library's lock.
     pub foreign: Option<Foreign>,
 }
@@ -224,7 +228,8 @@ impl Client {
     }
 
     async fn status(&self, key: Key) -> Result<Status> {
-        let Listing { foreign, mut holders, waiters, unlisted } = listing(self.engine(), &key, MAX_LISTED).await?;
+        let Listing { foreign, mut holders, waiters, unlisted, unlisted_wait } =
+            listing(self.engine(), &key, MAX_LISTED).await?;
         holders.sort_by_key(|holder| (holder.fence, holder.hold.token.serial));
         let mut holders: Vec<Holder> = holders.into_iter().map(holder).collect();
         holders.dedup_by(|later, first| {
@@ -238,6 +243,7 @@ impl Client {
             name: key.name().into(),
             holders,
             waiting: waiters.len() + unlisted,
+            longest_wait: waiters.iter().filter_map(|waiter| wait_of(waiter.stamp)).fold(unlisted_wait, Duration::max),
             waiters: waiters.into_iter().map(waiter).collect(),
             foreign: foreign.map(foreign_key),
         })
@@ -254,7 +260,9 @@ fn party(role: &Role) -> Option<String> {
     role.party.as_deref().filter(|_| !role.is_resizable()).map(String::from)
 }
 
-fn holder(ListedHolder { left, fence, hold: HoldInfo { role, process, host, .. }, retains }: ListedHolder) -> Holder {
+pub(super) fn holder(
+    ListedHolder { left, fence, hold: HoldInfo { role, process, host, .. }, retains }: ListedHolder,
+) -> Holder {
     Holder {
         kind: role.kind,
         party: party(&role),
@@ -271,7 +279,7 @@ fn holder(ListedHolder { left, fence, hold: HoldInfo { role, process, host, .. }
     }
 }
 
-fn waiter(ListedWaiter { priority, hold: HoldInfo { role, process, host, .. } }: ListedWaiter) -> Waiter {
+fn waiter(ListedWaiter { priority, hold: HoldInfo { role, process, host, .. }, .. }: ListedWaiter) -> Waiter {
     Waiter {
         kind: role.kind,
         party: party(&role),

@@ -80,6 +80,11 @@ impl<K: Kind> Lease<K> {
         }
     }
 
+    /// The lock's name, without the prefix. For [`all`](crate::Client::all) it is the first of the names in order.
+    pub fn name(&self) -> &str {
+        self.views.first.spec.name()
+    }
+
     /// Whether the lock is certainly still held. Once false, false for ever.
     ///
     /// It turns false before anyone else can be granted the lock. But a process
@@ -177,6 +182,11 @@ impl<K: Fenced> Lease<K> {
 }
 
 impl Lease<Multi> {
+    /// Its different names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.views.iter().map(|view| view.spec.name())
+    }
+
     /// The fence of one of the names, or `None` if it is not among them.
     pub fn fence_of(&self, name: impl AsRef<str>) -> Option<Fence> {
         self.views.iter().find(|view| view.spec.key.name() == name.as_ref()).map(|view| view.validity.fence)

@@ -169,6 +169,11 @@ impl<K: Kind> Lock<K> {
         self
     }
 
+    /// The lock's name, without the prefix. For [`all`](crate::Client::all) it is the first of the names in order.
+    pub fn name(&self) -> &str {
+        self.names.first()
+    }
+
     /// Waits for the lock, however long that takes. It is [safe to cancel](Self#cancellation).
     ///
     /// ```
@@ -315,6 +320,15 @@ impl Lock<Permits> {
 }
 
 impl Lock<Multi> {
+    /// Its different names, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let names = match &self.names {
+            Names::All(names) => &names[..],
+            Names::One(_) => &[],
+        };
+        names.iter().map(|name| &**name)
+    }
+
     /// Takes each name as a [reentrant](Client::reentrant) lock of `owner`, who may hold some of them already.
     ///
     /// The fixed order prevents a deadlock only among calls that hold nothing else while they wait.

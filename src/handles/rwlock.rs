@@ -13,7 +13,7 @@ use crate::store::{LockKind, Role};
 /// guard while it has one can therefore deadlock with a writer, unless
 /// it uses the [reentrant](Self::reentrant) form.
 ///
-/// A write guard can be [downgraded](Guard::downgrade). There is no upgrade,
+/// A write guard can be [downgraded](crate::Guard::downgrade). There is no upgrade,
 /// because two readers that both tried would each wait for the other for ever.
 /// Release the read guard, take the write side, and read again.
 #[derive(Clone, Debug)]
@@ -24,6 +24,11 @@ pub struct RwLock {
 }
 
 impl RwLock {
+    /// The lock's name, without the prefix.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The side that readers share.
     pub fn read(&self) -> Lock<Shared> {
         self.side(Role::new(LockKind::Read))
@@ -66,6 +71,11 @@ pub struct ReentrantRwLock {
 }
 
 impl ReentrantRwLock {
+    /// The lock's name, without the prefix.
+    pub fn name(&self) -> &str {
+        self.lock.name()
+    }
+
     /// The side that readers share. A guard that is taken while the owner writes is one more hold of the write side, so
     /// it keeps other readers out until it is released.
     ///

@@ -67,7 +67,7 @@ impl Election {
         Candidate {
             election: self.clone(),
             id: id.as_ref().into(),
-            options: Options::default(),
+            options: Options { is_long_lived: true, ..Options::default() },
             max_waiters: MaxWaiters::default(),
         }
     }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::{Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
+use super::{Checked, Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
 use crate::base::error::Error;
 
 pub(crate) type LossHandler = Arc<dyn Fn(Token) + Send + Sync>;
@@ -21,6 +22,19 @@ pub(crate) trait Master: Send + Sync {
     fn send(&self, key: &Key, step: &Step, lease: Option<Duration>) -> Pending<Response>;
 
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>>;
+
+    #[cfg(feature = "cli")]
+    fn discover(&self, _prefix: &str, _pattern: &str) -> super::Discoveries {
+        Box::pin(futures_util::stream::empty())
+    }
+
+    /// Finds out whether each of its servers would grant a lock.
+    fn check(&self) -> BoxFuture<'_, Vec<Checked>> {
+        Box::pin(async {
+            let sent = Instant::now();
+            vec![Checked::new(self.address(), self.connect().await.map(|_| sent.elapsed()))]
+        })
+    }
 
     fn subscribe(&self, topic: Topic<'_>) -> Subscriber;
 
@@ -41,7 +55,7 @@ pub(crate) trait Master: Send + Sync {
     fn report_losses(&self, _handler: LossHandler) {}
 
     #[cfg(feature = "cli")]
-    fn diagnose(&self) -> futures_util::future::BoxFuture<'_, Vec<super::redis::Diagnosis>> {
+    fn diagnose(&self) -> BoxFuture<'_, Vec<super::redis::Diagnosis>> {
         Box::pin(async { Vec::new() })
     }
 

@@ -7,6 +7,8 @@
 //! on one lock keep the order of the calls, and `Drop` can start one. There are two exceptions in a [backlog](Store::backlog): a
 //! renewal overtakes everything, and a request for a lock is not sent once its future is dropped.
 
+mod credentials;
+mod health;
 mod hold;
 mod master;
 pub(crate) mod memory;
@@ -27,12 +29,17 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+pub use self::credentials::Credentials;
+pub(crate) use self::credentials::{Provider, ProviderError};
+pub(crate) use self::health::Checked;
+pub use self::health::{Health, ServerHealth, State};
 pub use self::hold::LockKind;
 pub(crate) use self::hold::*;
 pub(crate) use self::master::*;
 pub use self::memory::Memory;
 pub(crate) use self::open::{ConnectOptions, open};
 pub(crate) use self::records::*;
+pub(crate) use self::redis::{redact, unquoted};
 pub(crate) use self::step::*;
 pub(crate) use self::stock::*;
 pub use self::stock::{ListedReservation, Reservation, StockCounts};
@@ -43,6 +50,10 @@ use crate::base::error::{Error, Result};
 
 /// The answer to a request that is already on its way.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T>>;
+
+/// Pages of what the keys in a store stand for.
+#[cfg(feature = "cli")]
+pub(crate) type Discoveries = futures_util::stream::BoxStream<'static, Result<Vec<redis::Discovered>>>;
 
 /// The error says why a store lacks something.
 pub(crate) type Support = Result<(), &'static str>;
@@ -113,6 +124,9 @@ pub(crate) trait Store: Send + Sync {
     /// The keys under `prefix` whose names match a glob pattern. Some may come twice.
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>>;
 
+    /// It ends within the request timeout.
+    fn health(&self) -> BoxFuture<'_, Health>;
+
     /// A live subscription by which the store can tell that this client is alive, or `None` if it cannot tell.
     fn liveness(&self, topic: Topic<'_>) -> Pending<Option<Subscriber>>;
 
@@ -164,6 +178,13 @@ pub(crate) trait Store: Send + Sync {
     fn timeout_error(&self) -> Error {
         let addresses: Vec<_> = self.masters().iter().map(|master| master.address()).collect();
         Error::silent(&addresses.join(", "))
+    }
+
+    /// The locks and records under `prefix` whose names match a glob pattern. A page is asked for only when it is polled.
+    /// The masters of a Redlock are gone through side by side, and each fails by itself.
+    #[cfg(feature = "cli")]
+    fn discover(&self, prefix: &str, pattern: &str) -> Discoveries {
+        Box::pin(futures_util::stream::select_all(self.masters().iter().map(|master| master.discover(prefix, pattern))))
     }
 
     /// Facts about every server.

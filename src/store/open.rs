@@ -10,7 +10,7 @@ use super::redis::{Certificates, Origin, Redis, Settings, Tasks, Url};
 use super::redlock::Quorum;
 use super::single::Single;
 use super::target::{Target, TargetKind};
-use super::{Master, Memory, Store};
+use super::{Master, Memory, Provider, Store};
 use crate::base::backoff::Random;
 use crate::base::clock::WallClock;
 use crate::base::error::{Error, Result};
@@ -24,6 +24,7 @@ pub(crate) struct ConnectOptions {
     pub(crate) polling_only: bool,
     pub(crate) messages_url: Option<String>,
     pub(crate) certificates: Certificates,
+    pub(crate) credentials: Option<Provider>,
 }
 
 /// The store's tasks run on `runtime` until it is [stopped](Store::stop).
@@ -34,7 +35,7 @@ pub(crate) fn open(
     request_timeout: Duration,
     runtime: &Handle,
 ) -> Result<Box<dyn Store>> {
-    let ConnectOptions { min_replicas, polling_only, messages_url, certificates } = options;
+    let ConnectOptions { min_replicas, polling_only, messages_url, certificates, credentials } = options;
     let messages_url = messages_url.as_deref().map(Url::parse).transpose()?;
     if messages_url.as_ref().is_some_and(|url| url.only_address().is_none() || !matches!(target, TargetKind::Pool(_))) {
         return Err(Error::invalid("messages_url is for a pool, and must name that pool's one server"));
@@ -46,6 +47,7 @@ pub(crate) fn open(
         polling_only,
         messages_url,
         certificates,
+        credentials,
         quorum_member: matches!(target, TargetKind::Redlock(_)),
         several_seeds: false,
     };
@@ -59,6 +61,8 @@ fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Re
     let in_memory = |memory: &Memory| {
         if confirms_grants {
             return Err(Error::unsupported("min_replicas does not apply to memory, which has no replicas"));
+        } else if settings.credentials.is_some() {
+            return Err(Error::unsupported("credentials do not apply to memory, which has no login"));
         }
         settings.certificates.clone().prepare(&[])?;
         Ok(memory.connection(settings.polling_only))

@@ -81,6 +81,15 @@ impl Store for Single {
         self.master.scan(prefix, pattern)
     }
 
+    /// Each shard of a cluster has names of its own, so any one of them can grant some.
+    fn health(&self) -> BoxFuture<'_, Health> {
+        let judge = |servers: Vec<Checked>| {
+            let grants = servers.iter().any(Checked::is_up);
+            Health::of(servers, grants)
+        };
+        self.master.check().map(judge).boxed()
+    }
+
     fn liveness(&self, topic: Topic<'_>) -> Pending<Option<Subscriber>> {
         self.master.liveness(topic)
     }

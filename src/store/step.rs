@@ -57,10 +57,21 @@ pub(crate) enum IfBusy {
 pub(crate) struct QueueEntry {
     /// How long the entry lasts unless it is refreshed.
     pub(crate) lease: Duration,
-    /// When this request was sent, on the client's own clock. A grant message echoes it.
+    /// When this request was sent, as [`stamp_of`] writes it. A grant message echoes it.
     pub(crate) stamp: u64,
     pub(crate) waiting_since: Instant,
     pub(crate) order: Order,
+}
+
+/// Stamps from this one on say how long their waiter had waited, in microseconds. Those of the first release are smaller.
+const FIRST_STAMP: u64 = 1_000_000_000_000_000;
+
+pub(crate) fn stamp_of(waited: Duration) -> u64 {
+    FIRST_STAMP + waited.as_micros() as u64
+}
+
+pub(crate) fn wait_of(stamp: u64) -> Option<Duration> {
+    stamp.checked_sub(FIRST_STAMP).map(Duration::from_micros)
 }
 
 /// Where a new entry goes in the queue, and how it is served.
@@ -81,6 +92,7 @@ pub(crate) enum Order {
 pub(crate) struct Report {
     pub(crate) client: ClientId,
     pub(crate) waiting: usize,
+    pub(crate) longest_wait: Duration,
     /// How long the count lasts unless it is reported again.
     pub(crate) lease: Duration,
     pub(crate) reserve: Option<Places>,
@@ -249,6 +261,8 @@ pub(crate) struct Listing {
     pub(crate) waiters: Vec<ListedWaiter>,
     /// How many more wait, by their clients' [reports](Report).
     pub(crate) unlisted: usize,
+    /// The longest wait that a client has reported.
+    pub(crate) unlisted_wait: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -269,6 +283,7 @@ pub(crate) struct ListedHolder {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ListedWaiter {
+    pub(crate) stamp: u64,
     pub(crate) priority: i32,
     pub(crate) hold: HoldInfo,
 }

@@ -75,6 +75,19 @@ fn use_every_kind(client: &Client) {
     });
 }
 
+#[test]
+fn it_tells_its_health_and_what_a_shutdown_cut_short() {
+    let client = Client::connect(redlatch::Memory::new()).unwrap();
+    assert!(client.health().is_up() && client.deadlocks().unwrap().is_empty());
+    let guard = client.all(["b", "a"]).lock().unwrap();
+    assert!(guard.name() == "a" && guard.names().eq(["a", "b"]));
+    let work = thread::spawn(move || guard.run(|lease| lease.lost()));
+    assert_eq!(client.shutdown_within(millis(50)).unwrap().locks, ["a", "b"]);
+    assert_eq!(work.join().unwrap().unwrap(), LossReason::ShutDown);
+    client.shutdown();
+    assert!(client.shutdown_within(secs(1)).is_none() && !client.health().is_up());
+}
+
 fn use_and_shut_down(url: &str) {
     let client = Client::connect(url).unwrap();
     use_every_kind(&client);

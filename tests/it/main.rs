@@ -14,6 +14,7 @@ mod crowd;
 mod family;
 mod in_memory;
 mod interop;
+mod operations;
 mod overload;
 mod own_thread;
 mod seckill;

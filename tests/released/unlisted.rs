@@ -37,6 +37,9 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(client.list("*"));
     send(client.force_release("name"));
     send(client.shutdown());
+    send(client.shutdown_within(Duration::MAX));
+    send(client.health());
+    send(client.deadlocks());
 
     send(any::<Guard>().run(never_runs));
     send(any::<Guard>().release());

@@ -6,8 +6,8 @@
 --              foreign <ms left, or -1> <type of the key>
 --              redisson <hold count> <owner>, after that, if the key is a lock that Java holds
 --              holder <ms left> <fence> <hold>, or "retainer" if its client retains the lock
---              waiter <priority> <hold>
---              unlisted <count> waiters, for those that clients have reported; only on the first page
+--              waiter <priority> <stamp> <hold>
+--              unlisted <count> <longest wait, ms>, for those that clients have reported; only on the first page
 --              more <cursor of holders> <cursor of waiters>, unless this is the last page
 
 local function list_holders(lines, keys, size, cursor)
@@ -42,19 +42,20 @@ local function list_waiters(lines, queue, size, cursor)
     local waiter = parse_waiter(entries[i], entries[i + 1])
     if waiter.left > 0 then
       local priority = waiter.service == 'wake' and 0 or 1000 - math.floor(waiter.place / PRIORITY_BAND)
-      lines[#lines + 1] = string.format('waiter %d ', priority) .. waiter.hold.text
+      lines[#lines + 1] = string.format('waiter %d %s ', priority, waiter.stamp) .. waiter.hold.text
     end
   end
   return next_cursor
 end
 
 local function count_unlisted(lines, counts)
-  local fields, total = redis.call('HGETALL', counts), 0
+  local fields, total, longest = redis.call('HGETALL', counts), 0, 0
   for i = 2, #fields, 2 do
-    total = total + live_count(fields[i])
+    local count, waited = live_count(fields[i])
+    total, longest = total + count, math.max(longest, waited)
   end
   if total > 0 then
-    lines[#lines + 1] = string.format('unlisted %d waiters', total)
+    lines[#lines + 1] = string.format('unlisted %d %d', total, longest)
   end
 end
 

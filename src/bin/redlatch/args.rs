@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint, value_parser};
+use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint, value_parser};
 use redlatch::Owner;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, is_given};
+use crate::exit::Failure;
+use crate::records::Recipe;
 use crate::submission::Submission;
-
+use crate::top::Top;
 use crate::{duration, exit, output};
 
 const EXAMPLES: &str = "\
@@ -17,14 +19,17 @@ Examples:
   redlatch run migrate -- ./migrate.sh    Run it on one machine at a time
   redlatch status migrate                 See who holds the lock, and who waits
   redlatch list 'job:*' --json            See every held lock that matches
-  redlatch doctor --url redis://cache     Check that a server is fit for locks";
+  redlatch top                            Watch which locks are hot
+  redlatch doctor --url redis://cache     Check that a server is fit for locks
+
+Settings may also come from variables, such as REDLATCH_URL and REDLATCH_PREFIX.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
   redlatch run migrate -- ./migrate.sh --all
   redlatch run --wait 1m30s deploy -- sh -c 'make && make install'
   redlatch run --limit 4 encoders -- ffmpeg -i in.mov out.mp4
-  redlatch run --no-wait --min-hold 5m --busy-exit-code 0 nightly -- ./report.sh
+  redlatch run --every 5m report -- ./report.sh
 
 Durations are like 500ms, 1.5s, 2m or 1h30m. A bare number is seconds.
 The command gets REDLATCH_NAME and, unless the lock is shared, REDLATCH_FENCE.
@@ -55,6 +60,9 @@ pub enum Command {
         /// Print a JSON object
         #[arg(long)]
         json: bool,
+        /// Show what this recipe keeps under the name, in place of a lock
+        #[arg(long)]
+        recipe: Option<Recipe>,
         #[command(flatten)]
         connection: Connection,
     },
@@ -67,9 +75,15 @@ pub enum Command {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
+        /// List what this recipe keeps, in place of locks
+        #[arg(long)]
+        recipe: Option<Recipe>,
         #[command(flatten)]
         connection: Connection,
     },
+    /// Watch the locks that have the most waiters
+    #[command(after_help = "Example:\n  redlatch top 'stock:*'")]
+    Top(Top),
     /// Take a lock away from its holders
     #[command(after_help = "Example:\n  redlatch release --force migrate")]
     Release {
@@ -137,6 +151,9 @@ pub struct Run {
     /// Keep the lock taken for this long, even if the command ends sooner
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub min_hold: Option<Duration>,
+    /// For cron: run once in each period of this length, on whichever machine is first
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with_all = ["kind", "min_hold", "fair", "label"])]
+    pub every: Option<Duration>,
     /// The time from TERM to KILL when the command must stop; never more than a quarter of the TTL
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
     pub grace: Duration,
@@ -165,10 +182,36 @@ pub struct Run {
     pub connection: Connection,
 }
 
-/// Exits after printing help or a mistake.
-pub fn parse() -> Command {
-    let error = match Cli::try_parse() {
-        Ok(cli) => return cli.command,
+impl Command {
+    fn connection(&mut self) -> Option<&mut Connection> {
+        match self {
+            Self::Run(run) => Some(&mut run.connection),
+            Self::Top(Top { connection, .. })
+            | Self::Status { connection, .. }
+            | Self::List { connection, .. }
+            | Self::Release { connection, .. }
+            | Self::Lookup { connection, .. }
+            | Self::Forget { connection, .. }
+            | Self::Doctor { connection } => Some(connection),
+            Self::Completions { .. } => None,
+        }
+    }
+
+    fn with_variables(mut self, matches: &clap::ArgMatches) -> Result<Self, Failure> {
+        let matches = matches.subcommand().map_or(matches, |(_, matches)| matches);
+        self.connection().map_or(Ok(()), |connection| connection.resolve(matches))?;
+        if let Self::Run(run) = &mut self {
+            run.ttl = run.connection.config.ttl.filter(|_| !is_given(matches, "ttl")).unwrap_or(run.ttl);
+        }
+        Ok(self)
+    }
+}
+
+/// Exits after printing help or a mistake in the arguments.
+pub fn parse() -> Result<Command, Failure> {
+    let parsed = Cli::command().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let error = match parsed {
+        Ok((cli, matches)) => return cli.command.with_variables(&matches),
         Err(error) => error,
     };
     if !error.use_stderr() {

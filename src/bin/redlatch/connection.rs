@@ -1,13 +1,15 @@
-//! The options that say where the locks are.
+//! The options that say where the locks are. A flag comes before its `REDLATCH_*` variable, and that before any default.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
-use redlatch::{Builder, Client, Error, ErrorKind, Redlock, Target, Tls};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
+use redlatch::{Builder, Client, Config, Error, ErrorKind, Target};
 
 use crate::duration;
-use crate::exit::{self, Failure};
+use crate::exit::Failure;
+use crate::output::complain;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -42,45 +44,67 @@ pub struct Connection {
     /// Accept only certificates for this name, whatever host is dialled
     #[arg(long, value_name = "NAME")]
     tls_server_name: Option<String>,
+    /// The flags and the variables together.
+    #[arg(skip)]
+    pub config: Config,
+}
+
+pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
+    matches.value_source(id) == Some(ValueSource::CommandLine)
+}
+
+/// A script may have a variable of its own that starts like ours, so an unknown one is only worth a warning.
+fn config_of_variables() -> Result<Config, Failure> {
+    let is_unknown = |(name, _): &(std::ffi::OsString, _)| Config::is_unknown_variable(&name.to_string_lossy());
+    let (unknown, known): (Vec<_>, Vec<_>) = std::env::vars_os().partition(is_unknown);
+    for (name, _) in unknown {
+        complain(format!("the variable {} is no setting of redlatch, and has no effect", name.display()));
+    }
+    Ok(Config::default().with_vars(known)?)
 }
 
 impl Connection {
+    /// Reads the variables. `matches` are those of the subcommand.
+    pub fn resolve(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
+        let mut config = config_of_variables()?;
+        if is_given(matches, "urls") || config.url.is_none() && config.redlock.is_empty() {
+            (config.url, config.redlock) = match &self.urls[..] {
+                [url] => (Some(url.clone()), Vec::new()),
+                urls => (None, urls.to_vec()),
+            };
+        }
+        macro_rules! merge {
+            ($($setting:ident),+) => {$(
+                match config.$setting.clone().filter(|_| !is_given(matches, stringify!($setting))) {
+                    Some(variable) => self.$setting = variable,
+                    None => config.$setting = Some(self.$setting.clone()),
+                }
+            )+};
+        }
+        merge!(prefix, min_replicas, max_ttl);
+        // The flag has always been allowed with one server, where it has nothing to bound.
+        config.max_ttl.take_if(|_| config.redlock.is_empty());
+        config.tls_ca = self.tls_ca.take().or(config.tls_ca);
+        config.tls_cert = self.tls_cert.take().or(config.tls_cert);
+        config.tls_key = self.tls_key.take().or(config.tls_key);
+        config.tls_server_name = self.tls_server_name.take().or(config.tls_server_name);
+        self.config = config;
+        Ok(())
+    }
+
     pub fn is_redlock(&self) -> bool {
-        self.urls.len() > 1
+        !self.config.redlock.is_empty()
     }
 
     pub fn builder(&self) -> Result<Builder, Failure> {
-        if self.urls.iter().any(|url| Target::from(url).is_in_memory()) {
+        if self.config.url.iter().chain(&self.config.redlock).any(|url| Target::from(url).is_in_memory()) {
             let why = "memory:// excludes nobody outside one process, so the command needs a Redis URL";
             return Err(Error::new(ErrorKind::InvalidInput, why).into());
         }
-        let builder = match &self.urls[..] {
-            [url] => Client::builder(url),
-            urls => Client::builder(Redlock::new(urls).max_ttl(self.max_ttl)),
-        };
-        let builder = builder.prefix(&self.prefix).min_replicas(self.min_replicas);
-        let mut tls = None;
-        if let Some(ca) = &self.tls_ca {
-            tls = Some(Tls::new().ca_pem(read(ca)?));
-        }
-        if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            let (certificate, key) = (read(certificate)?, read(key)?);
-            tls = Some(tls.unwrap_or_default().client_pem(certificate, key));
-        }
-        if let Some(name) = &self.tls_server_name {
-            tls = Some(tls.unwrap_or_default().server_name(name));
-        }
-        Ok(match tls {
-            Some(tls) => builder.tls(tls),
-            None => builder,
-        })
+        Ok(self.config.builder()?)
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {
         Ok(self.builder()?.connect().await?)
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    std::fs::read(path).map_err(|error| Failure::new(exit::USAGE, format!("cannot read {path:?}: {error}")))
 }

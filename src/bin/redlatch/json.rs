@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
 use redlatch::Fence;
-use redlatch::inspect::{Foreign, Holder, Status, Waiter};
+use redlatch::inspect::{Blocked, Deadlock, Foreign, Holder, Status, Waiter};
 use serde_json::{Value, json};
 
 use crate::output::is_unprintable;
@@ -17,6 +17,7 @@ pub fn status(status: &Status) -> Value {
         "holders": status.holders.iter().map(holder).collect::<Value>(),
         "waiters": status.waiters.iter().map(waiter).collect::<Value>(),
         "waiting": status.waiting,
+        "longest_wait_ms": millis(status.longest_wait),
         "foreign": foreign,
     })
 }
@@ -59,7 +60,12 @@ fn waiter(waiter: &Waiter) -> Value {
     })
 }
 
-fn millis(span: Duration) -> u64 {
+pub fn deadlock(deadlock: &Deadlock) -> Value {
+    let blocked = |it: &Blocked| json!({ "owner": it.owner, "waits_for": it.name, "holder": holder(&it.holder) });
+    json!({ "cycle": deadlock.cycle.iter().map(blocked).collect::<Value>(), "youngest": deadlock.youngest() })
+}
+
+pub fn millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
@@ -72,10 +78,19 @@ pub fn end_of_array(is_empty: bool) -> &'static str {
     if is_empty { "[]\n" } else { "\n]\n" }
 }
 
-/// JSON need only escape the controls below a space, but terminals obey more than those.
+/// One line, for output that goes on.
+pub fn line(value: &Value) -> String {
+    printable(&format!("{value}\n"))
+}
+
 pub fn text(value: &Value) -> String {
+    printable(&format!("{value:#}\n"))
+}
+
+/// JSON need only escape the controls below a space, but terminals obey more than those.
+fn printable(json: &str) -> String {
     let mut text = String::new();
-    for c in format!("{value:#}\n").chars() {
+    for c in json.chars() {
         if c > ' ' && is_unprintable(c) {
             let _ = write!(text, "\\u{:04x}", u32::from(c));
         } else {

@@ -8,26 +8,28 @@ compile_error!("the redlatch command needs a Unix-like system");
 mod args;
 mod connection;
 mod doctor;
-mod duration;
 mod exit;
 mod json;
 mod output;
+mod records;
 mod run;
 mod submission;
 mod table;
+mod top;
 
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use futures_util::TryStreamExt;
 use redlatch::Client;
+use redlatch::diagnosis::duration;
 
 use crate::args::{Cli, Command};
 use crate::exit::{Failure, Outcome};
 use crate::output::{complain, escaped, print};
 
 fn main() -> ExitCode {
-    let outcome = run::helper().unwrap_or_else(|| perform(args::parse()));
+    let outcome = run::helper().unwrap_or_else(|| perform(args::parse()?));
     ExitCode::from(outcome.unwrap_or_else(|Failure { code, message }| {
         complain(message);
         code
@@ -38,14 +40,21 @@ fn perform(command: Command) -> Outcome {
     match command {
         Command::Run(args) => return run::run(*args),
         Command::Doctor { connection } => return block_on(doctor::examine(&connection)),
-        Command::Status { name, json, connection } => {
+        Command::Top(top) => block_on(top.show())?,
+        Command::Status { name, json, recipe: Some(recipe), connection } => {
+            block_on(async { recipe.status(&connection.connect().await?, name, json).await })?;
+        }
+        Command::List { pattern, json, recipe: Some(recipe), connection } => {
+            block_on(async { recipe.list(&connection.connect().await?, &pattern, json).await })?;
+        }
+        Command::Status { name, json, connection, .. } => {
             let status = block_on(async { Ok(connection.connect().await?.inspect(name).await?) })?;
             print(match json {
                 true => json::text(&json::status(&status)),
                 false => table::status(&status),
             })?;
         }
-        Command::List { pattern, json: true, connection } => {
+        Command::List { pattern, json: true, connection, .. } => {
             block_on(async { list_as_json(&connection.connect().await?, &pattern).await })?;
         }
         Command::List { pattern, connection, .. } => {

@@ -37,6 +37,16 @@ fn parse_request(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
+/// A word for JSON, and words to follow the key.
+pub fn state_of(recorded: Option<&Recorded<Bytes>>) -> (&'static str, &'static str) {
+    match recorded {
+        None => ("none", "has no record"),
+        Some(Recorded { in_progress: true, .. }) => ("running", "is running"),
+        Some(Recorded { result: None, .. }) => ("unkept", "has run, but its result was not kept"),
+        Some(_) => ("done", "has run"),
+    }
+}
+
 impl Submission {
     fn handle(&self, client: &Client) -> Idempotent {
         let Some((method, path)) = &self.http else {
@@ -52,12 +62,7 @@ impl Submission {
 
     pub async fn lookup(&self, client: &Client, as_json: bool) -> Result<(), Failure> {
         let recorded = self.handle(client).lookup::<Bytes>().await?;
-        let (state, words) = match &recorded {
-            None => ("none", "has no record"),
-            Some(Recorded { in_progress: true, .. }) => ("running", "is running"),
-            Some(Recorded { result: None, .. }) => ("unkept", "has run, but its result was not kept"),
-            Some(_) => ("done", "has run"),
-        };
+        let (state, words) = state_of(recorded.as_ref());
         let (fingerprint, result) = recorded.map(|recorded| (recorded.fingerprint, recorded.result)).unzip();
         let (size, text) =
             result.flatten().map(|bytes| (bytes.len(), String::from_utf8_lossy(&bytes).into_owned())).unzip();

@@ -46,6 +46,19 @@ pub fn list(locks: &[Status]) -> String {
     table(&[&["NAME", "WAITING"][..], &HOLDER].concat(), rows)
 }
 
+/// A row for each lock, with its oldest holder.
+pub fn top(locks: &[Status]) -> String {
+    let row = |lock: &Status| {
+        let wait = if lock.waiting > 0 { show(lock.longest_wait) } else { "-".into() };
+        let start = [lock.name.clone(), lock.waiting.to_string(), wait, lock.holders.len().to_string()];
+        let oldest = lock.holders.first().map_or([""; 5].map(String::from), |first| {
+            [held_for(first), kind_held(first), first.host.clone(), first.process.to_string(), first.label.clone()]
+        });
+        [&start[..], &oldest].concat()
+    };
+    table(&["NAME", "WAITING", "LONGEST", "HOLDERS", "HELD", "KIND", "HOST", "PID", "LABEL"], locks.iter().map(row))
+}
+
 /// Who holds it, to follow "held by". `None` if nobody does.
 pub fn holders_in_brief(status: &Status) -> Option<String> {
     let Some((first, others)) = status.holders.split_first() else {
@@ -79,10 +92,14 @@ fn held_for(holder: &Holder) -> String {
     show(holder.since.elapsed().unwrap_or_default())
 }
 
+fn kind_held(holder: &Holder) -> String {
+    let retained = if holder.retains { " (retained)" } else { "" };
+    kind(holder.kind, holder.party.as_deref(), holder.count, holder.limit) + retained
+}
+
 fn holder(holder: &Holder) -> Vec<String> {
-    let party = holder.party.as_deref();
     vec![
-        kind(holder.kind, party, holder.count, holder.limit) + if holder.retains { " (retained)" } else { "" },
+        kind_held(holder),
         holder.host.clone(),
         holder.process.to_string(),
         held_for(holder),
@@ -101,7 +118,7 @@ fn kind(kind: LockKind, party: Option<&str>, count: u32, limit: Option<u32>) -> 
     }
 }
 
-fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let heading: Vec<String> = heading.iter().map(|&title| title.into()).collect();
     let rows = rows.map(|row| row.iter().map(|cell| escaped(cell)).collect());
     let rows: Vec<Vec<String>> = std::iter::once(heading).chain(rows).collect();

@@ -26,6 +26,7 @@ pub(super) use self::table::LocalQueues;
 use self::tries::SharedTries;
 use super::deadline::{Outage, WaitDeadline};
 use super::redisson_queue::RedissonTurns;
+use super::slow::WaitWarning;
 use super::token_guard::PendingRelease;
 use super::waiter::Waiter;
 use super::{Engine, MaxWaiters, RawGuard, Spec};
@@ -77,6 +78,7 @@ struct RarelyUsed {
     /// Signalled when a task has become a follower.
     followed: Notify,
     redisson: RedissonTurns,
+    wait_warning: WaitWarning,
     /// Wakes the task that [reports](report) this queue.
     reporter: OnceLock<Arc<Notify>>,
 }
@@ -224,6 +226,13 @@ impl LocalQueue {
     pub(super) fn waiting(&self) -> (usize, Duration) {
         let state = self.state.lock();
         (state.waiters(), state.oldest_wait().map_or(Duration::ZERO, |since| Instant::now() - since))
+    }
+
+    /// Warns if a call that has waited `since` then has waited too long.
+    pub(super) fn check_wait(&self, spec: &Arc<Spec>, since: Instant) {
+        if self.engine.is_a_long_wait(spec, since.elapsed()) {
+            self.rarely_used().wait_warning.give(&self.engine, spec, since);
+        }
     }
 
     pub(super) fn key(&self) -> &Key {

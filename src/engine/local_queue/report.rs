@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::LocalQueue;
 use super::followers::SortKey;
@@ -31,7 +31,7 @@ pub(super) fn ensure(queue: &Arc<LocalQueue>, soon: bool) {
     }
     if is_new {
         let (work, spec) = (WorkGuard::new(&queue.engine), queue.spec.clone());
-        let reporter = Reporter { work, spec, queue: Arc::downgrade(queue), has_note: false };
+        let reporter = Reporter { work, spec, queue: Arc::downgrade(queue), has_note: false, longest_wait: None };
         queue.engine.watchdog.post(Box::pin(reporter.run(wake.clone())));
         if soon {
             queue.engine.watchdog.start_posted();
@@ -45,6 +45,8 @@ struct Reporter {
     queue: Weak<LocalQueue>,
     /// The store may have a count from this client, which must be taken back.
     has_note: bool,
+    /// With the time at which it was found.
+    longest_wait: Option<(Duration, Instant)>,
 }
 
 impl Reporter {
@@ -63,12 +65,25 @@ impl Reporter {
                 break;
             };
             if waiting > 0 || self.has_note {
+                self.find_longest_wait();
                 self.report(waiting, &unplaced).await;
                 sleep(MIN_SPACING.max(self.work.engine().round_trip.get() * ROUND_TRIPS_BETWEEN_REPORTS)).await;
             }
         }
         if self.has_note {
             let _ = self.send(0, &[]).await;
+        }
+    }
+
+    /// That takes time in proportion to the crowd, so it is not done for every report.
+    fn find_longest_wait(&mut self) {
+        let now = Instant::now();
+        if self.longest_wait.is_none_or(|(_, found)| now >= found + self.lease() / 4)
+            && let Some(queue) = self.queue.upgrade()
+        {
+            let since = queue.state.lock().oldest_wait().unwrap_or(now);
+            queue.check_wait(&self.spec, since);
+            self.longest_wait = Some((now.saturating_duration_since(since), now));
         }
     }
 
@@ -97,6 +112,9 @@ impl Reporter {
         let engine = self.work.engine();
         let reserve =
             sort_keys.first().map(|sort_key| Places { priority: sort_key.priority.0, count: sort_keys.len() });
-        engine.store.report(&self.spec.key, Report { client: engine.id, waiting, lease: self.lease(), reserve })
+        let longest_wait = self.longest_wait.map_or(Duration::ZERO, |(wait, _)| wait);
+        engine
+            .store
+            .report(&self.spec.key, Report { client: engine.id, waiting, longest_wait, lease: self.lease(), reserve })
     }
 }

@@ -5,6 +5,8 @@
 
 mod change;
 mod copies;
+#[cfg(feature = "cli")]
+mod describe;
 mod fill;
 mod load;
 mod local_loads;

@@ -48,6 +48,7 @@ fn add_page(listing: &mut Listing, page: Listing, seen: &mut HashSet<(Token, boo
     listing.waiters.extend(page.waiters.into_iter().filter(|waiter| is_new(waiter.hold.token, false)));
     listing.foreign = listing.foreign.take().or(page.foreign);
     listing.unlisted += page.unlisted;
+    listing.unlisted_wait = listing.unlisted_wait.max(page.unlisted_wait);
 }
 
 fn unless_full(Cursors { holders, waiters }: Cursors, listing: &Listing, max: usize) -> Option<Cursors> {

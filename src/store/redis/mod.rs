@@ -2,6 +2,8 @@
 //!
 //! [`protocol`] turns steps into script calls and reads their replies. [`transport`] carries them.
 
+#[cfg(feature = "cli")]
+mod discovery;
 mod listing;
 mod peek;
 pub(crate) mod protocol;
@@ -14,9 +16,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ::redis::Value;
-use futures_util::future::{FutureExt, TryFutureExt};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use futures_util::stream::TryStreamExt;
 use tokio::time::Instant;
 
+#[cfg(feature = "cli")]
+pub use self::discovery::Discovered;
 use self::protocol::call::Call;
 use self::protocol::keys::{Keys, copies_channel, scan_pattern};
 use self::protocol::{record_scripts, reply, steps};
@@ -26,7 +31,9 @@ pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, red
 use self::transport::{Channel, Lane, Rank, Request, TokenUse, Transport};
 #[cfg(feature = "cli")]
 pub use self::transport::{Diagnosis, Facts};
-use super::{Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic};
+use super::{
+    Checked, Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
+};
 use crate::base::error::Result;
 
 pub(crate) struct Redis {
@@ -111,8 +118,16 @@ impl Master for Redis {
     }
 
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {
-        let (transport, pattern) = (self.transport.clone(), scan_pattern(prefix, pattern));
-        async move { Ok(transport.scan(&pattern).await?.into_iter().flat_map(String::from_utf8).collect()) }.boxed()
+        self.transport.scan(scan_pattern(prefix, pattern)).try_concat().boxed()
+    }
+
+    #[cfg(feature = "cli")]
+    fn discover(&self, prefix: &str, pattern: &str) -> super::Discoveries {
+        discovery::pages(&self.transport, prefix, pattern)
+    }
+
+    fn check(&self) -> BoxFuture<'_, Vec<Checked>> {
+        self.transport.check().boxed()
     }
 
     fn subscribe(&self, topic: Topic<'_>) -> Subscriber {
@@ -151,7 +166,7 @@ impl Master for Redis {
     }
 
     #[cfg(feature = "cli")]
-    fn diagnose(&self) -> futures_util::future::BoxFuture<'_, Vec<Diagnosis>> {
+    fn diagnose(&self) -> BoxFuture<'_, Vec<Diagnosis>> {
         self.transport.diagnose().boxed()
     }
 

@@ -34,5 +34,6 @@ pub(super) fn merge(votes: &Votes) -> Listing {
 
     let foreign = listings().filter_map(|listing| listing.foreign.clone()).nth(enough - 1);
     let unlisted = listings().map(|listing| listing.unlisted).max().unwrap_or(0);
-    Listing { foreign, holders, waiters: waiters.cloned().collect(), unlisted }
+    let unlisted_wait = listings().map(|listing| listing.unlisted_wait).max().unwrap_or_default();
+    Listing { foreign, holders, waiters: waiters.cloned().collect(), unlisted, unlisted_wait }
 }

@@ -127,6 +127,20 @@ impl Store for Quorum {
         .boxed()
     }
 
+    fn health(&self) -> BoxFuture<'_, Health> {
+        let judge = |each: Vec<Vec<Checked>>| {
+            let mut masters: Vec<_> = each.into_iter().flatten().collect();
+            let is_trusted = |master: &Checked| master.uptime.is_some_and(|uptime| uptime >= self.0.max_ttl);
+            let grants = masters.iter().all(Checked::is_up)
+                || masters.iter().filter(|master| is_trusted(master)).count() > masters.len() / 2;
+            for young in masters.iter_mut().filter(|master| !is_trusted(master)) {
+                young.degrade("is not known to have been up for max_ttl, so its vote counts only if all masters agree");
+            }
+            Health::of(masters, grants)
+        };
+        join_all(self.masters().iter().map(|master| master.check())).map(judge).boxed()
+    }
+
     fn liveness(&self, _: Topic<'_>) -> Pending<Option<Subscriber>> {
         future::ok(None).boxed()
     }

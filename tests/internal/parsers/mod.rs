@@ -3,8 +3,6 @@
 //!
 //! The property tests and the fuzzer both run these, starting from `examples.txt`.
 
-#[path = "../../../src/bin/redlatch/duration.rs"]
-mod duration;
 pub(super) mod stored;
 pub(super) mod typed;
 mod url;

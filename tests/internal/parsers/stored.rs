@@ -96,9 +96,9 @@ fn assert_listing_reads_back(mut listing: Listing) {
         lines.push(format!("holder {left} {} {}", holder.fence, from_here(&mut holder.hold)));
     }
     for waiter in &mut listing.waiters {
-        lines.push(format!("waiter {} {}", waiter.priority, from_here(&mut waiter.hold)));
+        lines.push(format!("waiter {} {} {}", waiter.priority, waiter.stamp, from_here(&mut waiter.hold)));
     }
-    lines.push(format!("unlisted {} waiters", listing.unlisted));
+    lines.push(format!("unlisted {} {}", listing.unlisted, listing.unlisted_wait.as_millis()));
     assert_eq!(reply::page(&Value::Array(lines.into_iter().map(bulk).collect())).unwrap().listing, listing);
 }
 

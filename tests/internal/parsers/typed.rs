@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 
-use super::duration::{parse, show};
 use super::text;
+use crate::base::duration::{parse, show};
 use crate::kind::{Exclusive, Kind, Multi, Permits, Shared, Write};
 use crate::{ErrorKind, Fence, Owner, Ticket};
 

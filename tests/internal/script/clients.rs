@@ -111,7 +111,13 @@ impl<'a> Clients<'a> {
             Op::LookAhead(_) => Step::LookAhead,
             Op::Report { waiting, priority, lease, .. } => {
                 let reserve = priority.filter(|_| !self.plan.redlock).map(|priority| Places { priority, count: 2 });
-                Step::Report(Report { client: token.client, waiting, lease: span(lease), reserve })
+                Step::Report(Report {
+                    client: token.client,
+                    waiting,
+                    longest_wait: span(lease),
+                    lease: span(lease),
+                    reserve,
+                })
             }
             // A hold with an owner is never passed on.
             Op::Relabel(_) if hold.role.owner().is_some() => return None,

@@ -54,6 +54,8 @@ pub(super) fn connect(world: &Arc<World>, rng: &mut Rng) -> (Client, BoxFuture<'
         Box::new(Single { master: masters[0].clone(), confirms_grants: false })
     };
     let settings = Settings {
+        warn_after_wait: Duration::ZERO,
+        warn_after_hold: Duration::ZERO,
         local_cache_bytes: 0,
         prefix: world.setup.prefix.as_str().into(),
         ttl: TTL,

@@ -1,12 +1,16 @@
 //! The `redlatch` command, as a real process.
 
 mod doctor;
+mod every;
 mod inspect;
+mod records;
 mod run;
 mod stopping;
 mod submission;
 mod terminal;
+mod top;
 mod usage;
+mod variables;
 
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;

@@ -185,3 +185,20 @@ async fn a_wait_says_who_holds_the_lock() {
     shell.expect("ran").await;
     assert_eq!(shell.status().await, "0");
 }
+
+#[tokio::test]
+async fn top_follows_the_locks_and_puts_the_terminal_back() {
+    let (server, client) = server_and_client().await;
+    let mut shell = Shell::open(&server.url()).await;
+    for (name, key) in [("first", "q"), ("second", CTRL_C)] {
+        shell.enter(r#"before=$(stty -g); "$R" top --interval 100ms"#).await;
+        shell.expect("Press q to quit.").await;
+        let _guard = client.mutex(name).lock().await.unwrap();
+        shell.expect(name).await;
+        shell.press(key).await;
+        shell.expect("\x1b[?1049l").await;
+        assert_eq!(shell.status().await, "0");
+        shell.enter(r#"[ "$(stty -g)" = "$before" ]"#).await;
+        assert_eq!(shell.status().await, "0");
+    }
+}

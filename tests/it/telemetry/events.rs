@@ -182,3 +182,38 @@ async fn a_batch_and_a_call_on_a_stock_each_have_a_span() {
     log.expect(&[r#"redlatch.batch{name="sku" items=1 outcome="unknown"}"#]).await;
     log.expect(&["WARN", "a batch did not finish", "0 results for 1 items"]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_and_a_long_hold_each_warn_once_and_say_who_holds() {
+    let (log, _capture) = Log::capture();
+    let memory = redlatch::Memory::new();
+    let [holder, other] = [(); 2].map(|()| Client::builder(memory.clone()).connect_lazy().unwrap());
+    let _guard = holder.mutex("job").label("export").lock().await.unwrap();
+    let _waiters = [&holder, &other, &other, &other].map(|client| tokio::spawn(client.mutex("job").lock()));
+    let _quick = holder.mutex("quick").lock().await.unwrap().release().await;
+    let who = format!(r#"process={} label="export""#, std::process::id());
+    let warnings = |what| log.count(&["WARN", what, r#"name="job""#, "host=", &who]);
+
+    for (wait, waits, holds) in [(29, 0, 0), (3, 2, 0), (260, 2, 0), (30, 2, 1), (3600, 2, 1)] {
+        tokio::time::sleep(secs(wait)).await;
+        assert_eq!([warnings("a wait for a lock"), warnings("has been held")], [waits, holds], "{}", log.text());
+    }
+    assert_eq!(log.count(&["WARN"]), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_hold_warns_at_its_release_at_the_latest_and_an_election_never_does() {
+    let (log, _capture) = Log::capture();
+    let builder = Client::builder(redlatch::Memory::new()).warn_after_wait(secs(1));
+    let (client, quiet) = (builder.clone().warn_after_hold(secs(1)), builder.warn_after_hold(secs(0)));
+    let (client, quiet) = (client.connect().await.unwrap(), quiet.connect().await.unwrap());
+    for name in ["ada", "bob"] {
+        let candidate = client.election("leader").candidate(name);
+        tokio::spawn(async move { candidate.campaign().await.unwrap().run(|_| std::future::pending::<()>()).await });
+    }
+    for client in [client, quiet] {
+        client.mutex("job").lock().await.unwrap().run(|_| tokio::time::sleep(secs(2))).await.unwrap();
+    }
+    tokio::time::sleep(secs(60)).await;
+    assert_eq!([log.count(&["WARN"]), log.count(&["has been held", "job"])], [1, 1], "{}", log.text());
+}

@@ -3,11 +3,17 @@
 mod redlock;
 mod server;
 
+use std::time::Duration;
+
+use redlatch::inspect::Deadlock;
 use redlatch::{Client, Owner};
 
 use crate::connection::Connection;
 use crate::exit::{self, Outcome};
 use crate::output::{escaped, print};
+
+/// The search goes through every key, which may be very many.
+const DEADLOCK_SEARCH: Duration = Duration::from_secs(10);
 
 enum Verdict {
     Ok,
@@ -67,6 +73,7 @@ pub async fn examine(connection: &Connection) -> Outcome {
     }
     if masters.iter().any(|master| master.facts.is_ok()) {
         sections.push(("Trial", vec![trial(&client).await]));
+        sections.push(("Locks in use", deadlocks(&client).await));
     }
     client.shutdown().await;
 
@@ -103,4 +110,18 @@ async fn trial(client: &Client) -> Finding {
         Err(error) => Finding::failure("lock", error.to_string(), "locks will fail in this way until that is mended")
             .failing_with(exit::code_of(&error)),
     }
+}
+
+async fn deadlocks(client: &Client) -> Vec<Finding> {
+    let warning = |deadlock: &Deadlock| {
+        let advice = format!("force the youngest hold, {:?}, with `redlatch release --force`", deadlock.youngest());
+        Finding::warning("deadlock", deadlock.to_string(), advice)
+    };
+    let text = match tokio::time::timeout(DEADLOCK_SEARCH, client.deadlocks()).await {
+        Ok(Ok(found)) if !found.is_empty() => return found.iter().map(warning).collect(),
+        Ok(Ok(_)) => "none among owners; a guard with no owner cannot be traced".into(),
+        Ok(Err(error)) => format!("not looked for: {error}"),
+        Err(_) => "not looked for among so many keys; `redlatch top` takes its time".into(),
+    };
+    vec![Finding::ok("deadlock", text)]
 }

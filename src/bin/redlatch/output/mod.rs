@@ -8,13 +8,18 @@ use crate::exit::Failure;
 
 /// A reader that has left, as `head` does, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+    print_if_read(text).map(drop)
+}
+
+/// Prints the text, and says whether the reader is still there.
+pub fn print_if_read(text: impl AsRef<[u8]>) -> Result<bool, Failure> {
     let mut out = io::stdout().lock();
     let text = secrets::hidden(&String::from_utf8_lossy(text.as_ref()));
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::system("cannot write the output", error))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

@@ -4,6 +4,7 @@
 //! the command, which leads a process group of its own. The [kill switch] kills that
 //! group if this process cannot, because it was itself killed or stopped.
 
+mod every;
 mod group;
 mod kill_switch;
 mod signals;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use redlatch::kind::Kind;
-use redlatch::{Client, Fence, Guard, Lock};
+use redlatch::{Client, Fence, Guard, Lease, Lock};
 
 use self::group::CommandGroup;
 use self::signals::Signals;
@@ -84,7 +85,9 @@ struct Session<'a> {
 impl Session<'_> {
     async fn run(self) -> Result<Ending, Failure> {
         let (client, args, name) = (self.client, self.args, &self.args.name);
-        if args.read {
+        if let Some(period) = args.every {
+            self.once_in(period).await
+        } else if args.read {
             self.under(client.rwlock(name).read(), |_| None).await
         } else if args.write {
             let lock = client.rwlock(name).write();
@@ -112,26 +115,29 @@ impl Session<'_> {
             guard = acquire(self.client, lock, args) => guard?,
         };
         let Some(guard) = guard else {
-            return Ok(self.busy().await);
+            return Ok(self.busy(&args.name).await);
         };
-        let timing = Timing::new(args.ttl, args.grace);
-        let job = CommandGroup::start(&args.command, &args.name, fence_of(&guard))?;
-        let supervised = supervisor::supervise(job, guard.lease(), timing, &mut self.signals);
-        let ending = supervised.await.map_err(|why| {
-            let message = format!("the lock {:?} was lost, so the command was stopped: {why}", args.name);
-            Failure::new(exit::LOST, message)
-        })?;
+        let ending = self.supervise(guard.lease(), fence_of(&guard)).await?;
         if let Err(error) = guard.release().await {
             complain(format!("the command has ended, but {error}"));
         }
         Ok(ending)
     }
 
-    async fn busy(&self) -> Ending {
+    async fn supervise<K: Kind>(&mut self, lease: Lease<K>, fence: Option<Fence>) -> Result<Ending, Failure> {
+        let Run { command, name, ttl, grace, .. } = self.args;
+        let job = CommandGroup::start(command, name, fence)?;
+        supervisor::supervise(job, lease, Timing::new(*ttl, *grace), &mut self.signals).await.map_err(|why| {
+            Failure::new(exit::LOST, format!("the lock {name:?} was lost, so the command was stopped: {why}"))
+        })
+    }
+
+    /// `lock` is the name under which the lock can be inspected.
+    async fn busy(&self, lock: &str) -> Ending {
         let (name, code) = (&self.args.name, self.args.busy_exit_code);
         // Where busy counts as success, cron should have nothing to mail.
         if code != 0 || io::stderr().is_terminal() {
-            let status = self.client.inspect(name).await.ok();
+            let status = self.client.inspect(lock).await.ok();
             complain(match status.as_ref().and_then(holders_in_brief) {
                 Some(holders) => format!("{name:?} is busy: held by {holders}"),
                 None => format!("{name:?} is busy"),

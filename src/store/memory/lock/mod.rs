@@ -67,8 +67,8 @@ pub(crate) struct Lock {
     reserved: BTreeMap<i32, i64>,
     /// A queue that has only reservations left lasts until this.
     reserved_until: Duration,
-    /// How many tasks of each client wait without an entry, and until when that counts.
-    unlisted: BTreeMap<ClientId, (usize, Duration)>,
+    /// The last report of each client whose tasks wait without an entry, and until when it counts.
+    unlisted: BTreeMap<ClientId, (Report, Duration)>,
     /// The holders that are to be told of a rival. These end with the queue too.
     monitors: Vec<Monitoring>,
 }
@@ -263,9 +263,10 @@ impl Lock {
             }
     }
 
-    fn report(&mut self, Report { client, waiting, lease, reserve }: Report, now: Duration) -> Reported {
+    fn report(&mut self, report: Report, now: Duration) -> Reported {
+        let Report { client, waiting, lease, reserve, .. } = report;
         self.unlisted.remove(&client);
-        self.unlisted.extend((waiting > 0).then_some((client, (waiting, now + lease))));
+        self.unlisted.extend((waiting > 0).then_some((client, (report, now + lease))));
         let first_place = reserve.map(|Places { priority, count }| {
             let first = self.new_place(Order::Priority(priority));
             self.reserved.insert(priority, first + count as i64 - 1);
@@ -289,12 +290,17 @@ impl Lock {
             hold: holder.info(),
             retains: self.is_retaining(holder.hold.token, now),
         };
-        let waiter = |waiter: &Waiter| ListedWaiter { priority: waiter.priority(), hold: info_of(&waiter.hold) };
+        let waiter = |waiter: &Waiter| ListedWaiter {
+            stamp: waiter.stamp,
+            priority: waiter.priority(),
+            hold: info_of(&waiter.hold),
+        };
         Listing {
             foreign: None,
             holders: self.holders.iter().take(max).map(holder).collect(),
             waiters: self.queue.iter().take(max).filter(|waiter| waiter.deadline > now).map(waiter).collect(),
-            unlisted: self.unlisted.values().map(|&(count, _)| count).sum(),
+            unlisted: self.unlisted.values().map(|(report, _)| report.waiting).sum(),
+            unlisted_wait: self.unlisted.values().map(|(report, _)| report.longest_wait).max().unwrap_or_default(),
         }
     }
 }

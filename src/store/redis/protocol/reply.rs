@@ -139,9 +139,11 @@ fn add_line(Page { listing, next }: &mut Page, line: &str) -> Option<()> {
             listing.holders.push(ListedHolder { left, fence, hold, retains: what == "retainer" });
         }
         "waiter" => {
-            listing.waiters.push(ListedWaiter { priority: number.parse().ok()?, hold: hold::parse_or_unknown(rest) })
+            let (stamp, text) = rest.split_once(' ')?;
+            let (stamp, priority) = (stamp.parse().unwrap_or(0), number.parse().ok()?);
+            listing.waiters.push(ListedWaiter { stamp, priority, hold: hold::parse_or_unknown(text) });
         }
-        "unlisted" => listing.unlisted = number.parse().ok()?,
+        "unlisted" => (listing.unlisted, listing.unlisted_wait) = (number.parse().ok()?, time_left(rest)??),
         "more" => *next = Some(Cursors { holders: number.into(), waiters: rest.into() }),
         _ => return None,
     }

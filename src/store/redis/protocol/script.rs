@@ -76,3 +76,6 @@ pub(crate) static TRY_COMMANDS: Script = Script::new(lua!("try_commands"));
 
 /// Says which server ran it.
 pub(crate) static IDENTIFY: Script = Script::new(lua!("identify"));
+
+/// Fails on a server that would refuse a grant.
+pub(crate) static HEALTH: Script = Script::new(lua!("health"));

@@ -68,11 +68,11 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         }
         Step::LookAhead => call("look_ahead").arg(""),
         Step::Inspect(max) => inspect_page(key, *max, &Cursors::first()),
-        Step::Report(Report { client, waiting, lease, reserve }) => {
+        Step::Report(Report { client, waiting, longest_wait, lease, reserve }) => {
             let Places { priority, count } = reserve.unwrap_or_default();
             with_three_keys("report", keys, &["waiting:", keys.name()])
                 .arg(client.to_string())
-                .arg(format!("{waiting} {}", millis_up(*lease)))
+                .arg(format!("{waiting} {} {}", millis_up(*lease), longest_wait.as_millis()))
                 .arg(format!("{priority} {count}"))
         }
         Step::Monitor(Monitor { token, lease, retains }) => {

@@ -19,9 +19,7 @@ use super::request::Lane;
 use super::router::Transport;
 use super::{failure, listener};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::store::redis::protocol::keys::probe_name;
 use crate::store::redis::protocol::script::TRY_COMMANDS;
-use crate::store::redis::protocol::slot::{SLOTS, Slot};
 
 /// One master, and what it said about itself or why it is of no use.
 #[derive(Clone, Debug)]
@@ -103,22 +101,12 @@ impl Transport {
         })
     }
 
-    /// A name in one of that node's slots.
-    fn probe_name_on(&self, endpoint: &Arc<Endpoint>) -> String {
-        let name = || probe_name(&self.settings.prefix);
-        std::iter::repeat_with(name)
-            .take(8 * SLOTS)
-            .find(|name| self.routes_to(Slot::of(name), endpoint))
-            .unwrap_or_else(name)
-    }
-
     async fn try_messages(&self, endpoint: &Endpoint, profile: &Profile, channel: &str) -> Result<()> {
         if !profile.can_publish {
             return Err(Error::unsupported("the server does not allow PUBLISH"));
         }
         let address = listener::address(self, endpoint).await?;
-        let (connection, _events) =
-            PubSubConnection::open(address, &self.settings.certificates, profile.sharded).await?;
+        let (connection, _events) = PubSubConnection::open(address, &self.settings, profile.sharded).await?;
         let subscribed = connection.subscribe(channel, false).await;
         subscribed.map_err(|error| failure::from_client(&profile.address, error))
     }

@@ -16,7 +16,7 @@ use super::request::Lane;
 use super::sentinel::Sentinels;
 use super::tls::Certificates;
 use super::url::Url;
-use super::{failure, pool};
+use super::{Settings, failure, login, pool};
 use crate::base::error::{Error, Result};
 
 /// The most pipelines that are unanswered on one connection. Its queue is given room for them all and for probes,
@@ -52,11 +52,14 @@ impl Source {
         }
     }
 
-    pub(super) async fn dial(&self, certificates: &Certificates, lane: Lane) -> Result<Connection> {
+    pub(super) async fn dial(&self, settings: &Settings, lane: Lane) -> Result<Connection> {
         match self {
-            Self::Fixed(info) => dial(info, certificates, untimed(), lane).await,
-            Self::Master(sentinels) => dial(&sentinels.master().await?, certificates, untimed(), lane).await,
-            Self::Pool(pool) => pool::dial(pool).await.map_err(|error| failure::from_client(&self.to_string(), error)),
+            Self::Fixed(info) => login::dial(info, settings, untimed(), lane).await,
+            Self::Master(sentinels) => login::dial(&sentinels.master().await?, settings, untimed(), lane).await,
+            Self::Pool(pool) => {
+                let made = pool::dial(pool).await.map_err(|error| failure::from_client(&self.to_string(), error))?;
+                login::log_in(made, settings, self.to_string()).await
+            }
         }
     }
 }

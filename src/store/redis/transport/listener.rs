@@ -127,10 +127,8 @@ impl Listener {
         };
         let (transport, endpoint, again) = (self.transport.clone(), self.endpoint.clone(), self.again.clone());
         let mut redial = endpoint.redial.subscribe();
-        let opening = async {
-            PubSubConnection::open(address(&transport, &endpoint).await?, &transport.settings.certificates, sharded)
-                .await
-        };
+        let opening =
+            async { PubSubConnection::open(address(&transport, &endpoint).await?, &transport.settings, sharded).await };
         let listening = async {
             let (connection, events) = within(transport.settings.request_timeout, &endpoint.source, opening).await?;
             tokio::select! {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::cluster;
-use super::node::Node;
+use super::node::{Endpoint, Node};
 use super::profile::Profile;
 use super::request::{Lane, Request};
 use super::router::Transport;
 use crate::base::error::{Error, Result};
 use crate::base::limits::RESERVED;
+use crate::store::redis::protocol::keys::probe_name;
 use crate::store::redis::protocol::slot::{SLOTS, Slot};
 
 const SLOTS_ASKED_AT_ONCE: usize = 512;
@@ -48,6 +49,15 @@ impl Transport {
             }
         }
         self.servers_of(&Vec::from_iter(slots.into_values())).await
+    }
+
+    /// A name in one of that node's slots.
+    pub(super) fn probe_name_on(&self, endpoint: &Arc<Endpoint>) -> String {
+        let name = || probe_name(&self.settings.prefix);
+        std::iter::repeat_with(name)
+            .take(8 * SLOTS)
+            .find(|name| self.routes_to(Slot::of(name), endpoint))
+            .unwrap_or_else(name)
     }
 
     /// The nodes that answer for these groups of keys, once redirects have been followed.

@@ -13,8 +13,10 @@ mod diagnosis;
 mod dial;
 mod driver;
 mod failure;
+mod health;
 mod link;
 mod listener;
+mod login;
 mod masters;
 mod node;
 mod pool;
@@ -22,6 +24,7 @@ mod profile;
 mod pubsub;
 mod request;
 mod router;
+mod scan;
 mod sentinel;
 mod slot_runs;
 mod subscription;
@@ -45,6 +48,7 @@ pub(crate) use self::tls::Certificates;
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 pub(crate) use self::url::{Url, redact, unquoted};
+use crate::store::Provider;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -54,6 +58,7 @@ pub(crate) struct Settings {
     pub(crate) polling_only: bool,
     pub(crate) messages_url: Option<Url>,
     pub(crate) certificates: Certificates,
+    pub(crate) credentials: Option<Provider>,
     /// One master of a Redlock. While it is down its requests fail at once, so
     /// that they cannot pile up, and it is redialled without being asked.
     pub(crate) quorum_member: bool,

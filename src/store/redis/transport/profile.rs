@@ -65,7 +65,7 @@ pub(super) async fn connect(
     known: Option<Arc<Profile>>,
     lane: Lane,
 ) -> Result<(Connection, Profile)> {
-    let mut connection = source.dial(&settings.certificates, lane).await?;
+    let mut connection = source.dial(settings, lane).await?;
     if let Ok(profile) = probe(&mut connection, source, settings, known.as_deref()).await {
         return Ok((connection, profile?));
     }
@@ -90,7 +90,7 @@ pub(super) async fn connect(
 }
 
 async fn dial_and_ping(source: &Source, settings: &Settings, lane: Lane) -> Result<Connection> {
-    let (mut connection, address) = (source.dial(&settings.certificates, lane).await?, source.to_string());
+    let (mut connection, address) = (source.dial(settings, lane).await?, source.to_string());
     let pong = connection.send_packed_command(&redis::cmd("PING")).await.map_err(|error| match source {
         Source::Fixed(info) => failure::from_greeting(info.addr(), error),
         _ => failure::from_client(&address, error),

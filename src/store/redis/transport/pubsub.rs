@@ -1,5 +1,5 @@
 //! A connection for messages. Plain channels use RESP2, which every server
-//! speaks; redis-rs has sharded ones only in RESP3.
+//! speaks. RESP3 is needed for sharded ones in redis-rs, and to log in again while subscribed.
 
 use std::task::Poll;
 
@@ -9,9 +9,9 @@ use redis::{ConnectionInfo, ProtocolVersion, PushInfo, PushKind, RedisResult, Va
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::dial::{dial, dial_pubsub, untimed};
+use super::dial::{dial_pubsub, untimed};
 use super::request::Lane;
-use super::tls::Certificates;
+use super::{Settings, login};
 use crate::base::error::Result;
 
 pub(super) enum Event {
@@ -27,22 +27,22 @@ pub(super) enum Event {
 
 #[derive(Clone)]
 pub(super) enum PubSubConnection {
-    Plain(PubSubSink),
-    Sharded(MultiplexedConnection),
+    Resp2(PubSubSink),
+    Resp3 { connection: MultiplexedConnection, sharded: bool },
 }
 
 impl PubSubConnection {
     /// The events end when the connection does.
     pub(super) async fn open(
         info: ConnectionInfo,
-        certificates: &Certificates,
+        settings: &Settings,
         sharded: bool,
     ) -> Result<(Self, BoxStream<'static, Event>)> {
-        if sharded {
+        if sharded || settings.credentials.is_some() {
             let resp3 = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
             let (sender, mut pushes) = mpsc::unbounded_channel::<PushInfo>();
             let connection =
-                dial(&info.set_redis_settings(resp3), certificates, untimed().set_push_sender(sender), Lane::Locks)
+                login::dial(&info.set_redis_settings(resp3), settings, untimed().set_push_sender(sender), Lane::Locks)
                     .await?;
             // The driver runs for as long as the events are kept.
             let mut driver = JoinSet::from_iter(connection.driver.0);
@@ -51,22 +51,22 @@ impl PubSubConnection {
                 push => push,
             })
             .take_while(|push| std::future::ready(push.kind != PushKind::Disconnection))
-            .filter_map(|push| std::future::ready(sharded_event(push)));
-            return Ok((Self::Sharded(connection.requests), events.boxed()));
+            .filter_map(|push| std::future::ready(resp3_event(push)));
+            return Ok((Self::Resp3 { connection: connection.requests, sharded }, events.boxed()));
         }
-        let (sink, messages) = dial_pubsub(&info, certificates).await?.split();
+        let (sink, messages) = dial_pubsub(&info, &settings.certificates).await?.split();
         let events = messages.map(|message| Event::Message {
             channel: message.get_channel_name().into(),
             payload: message.get_payload_bytes().into(),
         });
-        Ok((Self::Plain(sink), events.boxed()))
+        Ok((Self::Resp2(sink), events.boxed()))
     }
 
     pub(super) async fn subscribe(mut self, channel: &str, is_broadcast: bool) -> RedisResult<()> {
         match &mut self {
-            Self::Plain(sink) => sink.subscribe(channel).await,
-            Self::Sharded(connection) if is_broadcast => connection.subscribe(channel).await,
-            Self::Sharded(connection) => {
+            Self::Resp2(sink) => sink.subscribe(channel).await,
+            Self::Resp3 { connection, sharded } if is_broadcast || !*sharded => connection.subscribe(channel).await,
+            Self::Resp3 { connection, .. } => {
                 connection.send_packed_command(redis::cmd("SSUBSCRIBE").arg(channel)).await?.extract_error().map(drop)
             }
         }
@@ -75,8 +75,9 @@ impl PubSubConnection {
     /// After an error the connection must not be used again. A broadcast channel is kept for as long as its client.
     pub(super) async fn unsubscribe(mut self, channel: &str) -> RedisResult<()> {
         match &mut self {
-            Self::Plain(sink) => sink.unsubscribe(channel).await,
-            Self::Sharded(connection) => {
+            Self::Resp2(sink) => sink.unsubscribe(channel).await,
+            Self::Resp3 { connection, sharded: false } => connection.unsubscribe(channel).await,
+            Self::Resp3 { connection, .. } => {
                 // redis-rs never takes SUNSUBSCRIBE's confirmation for a reply,
                 // so a PING supplies the one that it waits for.
                 let mut both = redis::pipe();
@@ -89,14 +90,14 @@ impl PubSubConnection {
     /// Any answer will do, a refusal too.
     pub(super) async fn ping(mut self) -> RedisResult<()> {
         let answer = match &mut self {
-            Self::Plain(sink) => sink.ping::<Value>().await,
-            Self::Sharded(connection) => connection.send_packed_command(&redis::cmd("PING")).await,
+            Self::Resp2(sink) => sink.ping::<Value>().await,
+            Self::Resp3 { connection, .. } => connection.send_packed_command(&redis::cmd("PING")).await,
         };
         answer.map(drop).or_else(|error| if error.code().is_some() { Ok(()) } else { Err(error) })
     }
 }
 
-fn sharded_event(push: PushInfo) -> Option<Event> {
+fn resp3_event(push: PushInfo) -> Option<Event> {
     let mut words = push.data.into_iter().map(|word| redis::from_redis_value::<Vec<u8>>(word).ok());
     let channel = words.next()??;
     match push.kind {

@@ -9,16 +9,16 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::Settings;
 use super::cluster::{self, SlotMap};
 use super::dial::{Origin, Source};
 use super::node::{Endpoint, Node};
 use super::profile::{Profile, Sharding};
-use super::request::{Lane, PendingReply, QueuedRequest, Reply, Request};
+use super::request::{PendingReply, QueuedRequest, Reply, Request};
 use super::sentinel::Sentinels;
 use super::subscription::{Channel, ChannelSubscription, Subscriptions};
 use super::tasks::Tasks;
 use super::url::Url;
+use super::{Settings, login};
 use crate::base::error::{Error, Result};
 use crate::store::redis::protocol::slot::Slot;
 use crate::store::{ServerId, Subscriber};
@@ -46,6 +46,11 @@ impl Transport {
         let url = if let Origin::Url(url) = &origin { Some(url) } else { settings.messages_url.as_ref() };
         // Bad certificates are refused now, not at the first dial.
         settings.certificates.prepare(url.map_or(&[], Url::seeds))?;
+        match url {
+            Some(Url::Servers(servers)) => login::refuse_two_passwords(&settings, servers)?,
+            Some(Url::Sentinel { data, .. }) => login::refuse_two_passwords(&settings, std::slice::from_ref(data))?,
+            None => {}
+        }
         let seeds = match origin {
             Origin::Pool(pool) => vec![Node::new(Source::Pool(pool), watch::Sender::new(()))],
             Origin::Url(Url::Servers(servers)) => {
@@ -109,35 +114,6 @@ impl Transport {
             Err(errors.into_iter().min_by_key(Error::is_transient).unwrap_or_else(Error::closed))
         }
         .boxed()
-    }
-
-    /// Every key that matches `pattern`, from every master. Some may come twice.
-    pub(crate) async fn scan(self: &Arc<Self>, pattern: &str) -> Result<Vec<Vec<u8>>> {
-        let masters = self.masters(&self.connect().await?.server).await?;
-        let mut found = Vec::new();
-        for master in masters {
-            let mut cursor = 0u64;
-            loop {
-                let mut scan = redis::cmd("SCAN");
-                scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
-                let page = self.submit_to(&master, Request::command(scan).on(Lane::Bulk)).await.map_err(|error| {
-                    let proxy = master.endpoint.profile.lock().as_ref().is_some_and(|server| server.hangs_up);
-                    if proxy {
-                        Error::unsupported("listing needs SCAN, which this proxy does not pass on")
-                    } else {
-                        error
-                    }
-                })?;
-                let keys: Vec<Vec<u8>>;
-                (cursor, keys) = redis::from_redis_value_ref(&page.value)
-                    .map_err(|_| crate::store::redis::protocol::reply::unexpected(&page.value))?;
-                found.extend(keys);
-                if cursor == 0 {
-                    break;
-                }
-            }
-        }
-        Ok(found)
     }
 
     pub(crate) fn addresses(&self) -> String {

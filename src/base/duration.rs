@@ -5,6 +5,10 @@ use std::time::Duration;
 const EXPECTED: &str = "expected a duration such as 500ms, 1.5s, 2m, 1h30m or 1d";
 
 /// Numbers with units, added up. A bare number is seconds.
+///
+/// # Errors
+///
+/// Words for a message, which do not quote the text.
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
@@ -35,6 +39,7 @@ fn part(number: &str, unit: &str) -> Result<Duration, &'static str> {
 }
 
 /// Two or three figures, which `parse` reads back.
+#[cfg(any(feature = "cli", test, fuzzing))]
 pub fn show(span: Duration) -> String {
     let seconds = span.as_secs();
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);

@@ -1,0 +1,67 @@
+//! A login that is fetched for each connection, and not written in the URL.
+
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+
+use crate::base::error::{Error, Result};
+
+/// A password or a token, as a [provider](crate::Builder::credentials) gives it.
+#[derive(Clone)]
+#[must_use]
+pub struct Credentials {
+    pub(super) username: Option<String>,
+    pub(super) password: String,
+    pub(super) lifetime: Option<Duration>,
+}
+
+impl Credentials {
+    /// The password of the URL's user, or of Redis's default user if the URL has none.
+    pub fn new(password: impl Into<String>) -> Self {
+        Self { username: None, password: password.into(), lifetime: None }
+    }
+
+    /// The user to log in as, in place of the URL's.
+    pub fn username(mut self, username: impl Into<String>) -> Self {
+        self.username = Some(username.into());
+        self
+    }
+
+    /// How long they last from now. After two thirds of that, the provider is asked again, and the connection logs in
+    /// again without closing. By default they do not expire.
+    pub fn expires_in(mut self, lifetime: Duration) -> Self {
+        self.lifetime = Some(lifetime);
+        self
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("Credentials");
+        shown.field("username", &self.username).field("expires_in", &self.lifetime).finish_non_exhaustive()
+    }
+}
+
+pub(crate) type ProviderError = Box<dyn std::error::Error + Send + Sync>;
+type Fetch = dyn Fn(String) -> BoxFuture<'static, Result<Credentials, ProviderError>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Provider(pub(crate) Arc<Fetch>);
+
+impl Provider {
+    /// A failure counts as an outage, so that calls ride it out. A panic must not end the connection's task.
+    pub(super) async fn fetch(&self, server: &str) -> Result<Credentials> {
+        let fetched = AssertUnwindSafe(async { (self.0)(server.into()).await }).catch_unwind().await;
+        let fetched = fetched.unwrap_or_else(|_| Err("it panicked".into()));
+        fetched.map_err(|why| Error::unavailable(format!("the provider of credentials for {server} failed: {why}")))
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Provider")
+    }
+}

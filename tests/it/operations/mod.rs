@@ -1,0 +1,7 @@
+//! Running it in a service: credentials, health, configuration, deadlocks and shutting down.
+
+mod config;
+mod credentials;
+mod deadlocks;
+mod health;
+mod shutdown;
