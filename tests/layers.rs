@@ -97,8 +97,8 @@ fn every_module_is_a_layer() {
     let mut previous = "";
     for line in lib.lines().filter(|line| !line.starts_with("#[path")) {
         if let Some(module) = line.trim_start_matches("pub ").strip_prefix("mod ").and_then(|rest| words(rest).next()) {
-            let only_for_tests = words(previous).any(|word| word == "test" || word == "doctest" || word == "fuzzing");
-            assert!(only_for_tests || LAYERS.iter().any(|&(layer, _)| layer == module), "{module} is in no layer");
+            let is_not_shipped = words(previous).any(|word| ["test", "doctest", "fuzzing", "doc"].contains(&word));
+            assert!(is_not_shipped || LAYERS.iter().any(|&(layer, _)| layer == module), "{module} is in no layer");
         }
         previous = line;
     }

@@ -100,7 +100,17 @@ impl Job {
         scheduled: impl Into<SystemTime>,
         work: impl FnOnce(Lease) -> Work,
     ) -> Result<Option<Work::Output>> {
-        let scheduled = scheduled.into();
+        Ok(self.offer_tick(scheduled.into(), work).await?.flatten())
+    }
+
+    /// The same for the command, which tells a tick that was taken, `None`, from one that was skipped, `Some(None)`.
+    #[doc(hidden)]
+    #[allow(clippy::missing_errors_doc)]
+    pub async fn offer_tick<Work: Future>(
+        &self,
+        scheduled: SystemTime,
+        work: impl FnOnce(Lease) -> Work,
+    ) -> Result<Option<Option<Work::Output>>> {
         limits::check_span("keep_for", self.keep_for, KEEP)?;
         let handle = RecordHandle::new(self.client.engine(), "job", &self.name)?
             .with_max_waiters(self.max_waiters)?
@@ -114,9 +124,9 @@ impl Job {
         }
         let Some(guard) = handle.lock(&spec, Wait::For(self.wait_for_previous)).await? else {
             telemetry::tick_skipped(&self.name);
-            return Ok(None);
+            return Ok(Some(None));
         };
-        handle.engine.gate.admit(guard.run(work)).await.map(Some)
+        handle.engine.gate.admit(guard.run(work)).await.map(|output| Some(Some(output)))
     }
 
     async fn take_tick(&self, handle: &RecordHandle, scheduled: SystemTime) -> Result<bool> {

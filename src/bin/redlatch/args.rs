@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint, value_parser};
 use redlatch::Owner;
 
-use crate::connection::{Connection, is_given};
+use crate::connection::Connection;
 use crate::exit::Failure;
 use crate::records::Recipe;
 use crate::submission::Submission;
@@ -201,7 +201,7 @@ impl Command {
         let matches = matches.subcommand().map_or(matches, |(_, matches)| matches);
         self.connection().map_or(Ok(()), |connection| connection.resolve(matches))?;
         if let Self::Run(run) = &mut self {
-            run.ttl = run.connection.config.ttl.filter(|_| !is_given(matches, "ttl")).unwrap_or(run.ttl);
+            run.ttl = run.connection.config.ttl.unwrap_or(run.ttl);
         }
         Ok(self)
     }

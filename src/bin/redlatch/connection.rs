@@ -49,25 +49,35 @@ pub struct Connection {
     pub config: Config,
 }
 
-pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
+fn is_given(matches: &ArgMatches, id: &str) -> bool {
     matches.value_source(id) == Some(ValueSource::CommandLine)
 }
 
 /// A script may have a variable of its own that starts like ours, so an unknown one is only worth a warning.
-fn config_of_variables() -> Result<Config, Failure> {
+/// One whose flag is given is not read.
+fn config_of_variables(matches: &ArgMatches) -> Result<Config, Failure> {
     let is_unknown = |(name, _): &(std::ffi::OsString, _)| Config::is_unknown_variable(&name.to_string_lossy());
     let (unknown, known): (Vec<_>, Vec<_>) = std::env::vars_os().partition(is_unknown);
     for (name, _) in unknown {
         complain(format!("the variable {} is no setting of redlatch, and has no effect", name.display()));
     }
-    Ok(Config::default().with_vars(known)?)
+    let has_flag = |name: &std::ffi::OsStr| {
+        let id = name.to_string_lossy().trim_start_matches("REDLATCH_").to_ascii_lowercase();
+        let id = if matches!(&*id, "url" | "redlock") { "urls" } else { &id };
+        matches.ids().any(|known| known == id) && is_given(matches, id)
+    };
+    let mut config = Config::default().with_vars(known.into_iter().filter(|(name, _)| !has_flag(name)))?;
+    // It is for the pool of a service that shares these variables. The command has no pool, and gets its messages anyway.
+    config.messages_url = None;
+    Ok(config)
 }
 
 impl Connection {
     /// Reads the variables. `matches` are those of the subcommand.
     pub fn resolve(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
-        let mut config = config_of_variables()?;
-        if is_given(matches, "urls") || config.url.is_none() && config.redlock.is_empty() {
+        let mut config = config_of_variables(matches)?;
+        let may_drop_max_ttl = config.max_ttl.is_none() || is_given(matches, "urls");
+        if config.url.is_none() && config.redlock.is_empty() {
             (config.url, config.redlock) = match &self.urls[..] {
                 [url] => (Some(url.clone()), Vec::new()),
                 urls => (None, urls.to_vec()),
@@ -75,7 +85,7 @@ impl Connection {
         }
         macro_rules! merge {
             ($($setting:ident),+) => {$(
-                match config.$setting.clone().filter(|_| !is_given(matches, stringify!($setting))) {
+                match config.$setting.clone() {
                     Some(variable) => self.$setting = variable,
                     None => config.$setting = Some(self.$setting.clone()),
                 }
@@ -83,7 +93,7 @@ impl Connection {
         }
         merge!(prefix, min_replicas, max_ttl);
         // The flag has always been allowed with one server, where it has nothing to bound.
-        config.max_ttl.take_if(|_| config.redlock.is_empty());
+        config.max_ttl.take_if(|_| config.redlock.is_empty() && may_drop_max_ttl);
         config.tls_ca = self.tls_ca.take().or(config.tls_ca);
         config.tls_cert = self.tls_cert.take().or(config.tls_cert);
         config.tls_key = self.tls_key.take().or(config.tls_key);

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::builder::Builder;
+use crate::Redlock;
 use crate::base::error::{Error, Result};
-use crate::redlock::Redlock;
 use crate::store::{Credentials, Target, redact, unquoted};
 
 const VARIABLE_PREFIX: &str = "REDLATCH_";
@@ -91,7 +91,8 @@ impl Config {
         Ok(config)
     }
 
-    /// Lets variables override these settings, as in `from_file.with_vars(std::env::vars_os())`.
+    /// Lets variables override these settings, as in `from_file.with_vars(std::env::vars_os())`. A target of either form
+    /// replaces that of the file.
     ///
     /// Quotes and white space around a value are dropped. An empty variable counts as unset, except for the prefix. Those
     /// that do not start with `REDLATCH_` are passed over. So are `REDLATCH_NAME` and `REDLATCH_FENCE`, which `redlatch run`
@@ -101,6 +102,7 @@ impl Config {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput), with the name of a variable that is unknown or has a bad value.
     pub fn with_vars(mut self, vars: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Result<Self> {
+        let target = (self.url.take(), std::mem::take(&mut self.redlock));
         for (name, value) in vars {
             let name = name.as_ref().to_string_lossy();
             let Some(field) = field_of(&name) else { continue };
@@ -108,6 +110,9 @@ impl Config {
             let set =
                 value.and_then(|value| self.set(&field, Some(value).filter(|it| !it.is_empty() || field == "prefix")));
             set.map_err(|why| Error::invalid(format!("{}: {why}", name.escape_debug())))?;
+        }
+        if self.url.is_none() && self.redlock.is_empty() {
+            (self.url, self.redlock) = target;
         }
         Ok(self)
     }
@@ -195,8 +200,10 @@ fn read_password(path: &Path) -> Result<Credentials> {
     Ok(Credentials::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])))
 }
 
+/// A secret may have been given in the place of its file, so only the path of what is public is shown.
 fn unreadable(setting: &str, path: &Path, error: std::io::Error) -> Error {
-    Error::invalid(format!("{setting}: cannot read {path:?}: {error}")).caused_by(error)
+    let file = if setting == "tls_ca" { format!("{path:?}") } else { "the file that it names".into() };
+    Error::invalid(format!("{setting}: cannot read {file}: {error}")).caused_by(error)
 }
 
 impl fmt::Debug for Config {

@@ -39,10 +39,14 @@ async fn an_earlier_run_that_is_still_going_is_busy_or_is_waited_for() {
     start_script(&server.url(), "--every 1s", "echo ran").end().await.assert_failure(75, "\"job\" is busy: held by");
 
     tokio::time::sleep(secs(1)).await;
-    let patient = start_script(&server.url(), "--every 1s --wait 1m", "echo ran");
+    let mut patient = start_script(&server.url(), "--every 1s --wait 1m", "echo ran; cat");
     until_waiting(&client, "__redlatch:job:job", 1).await;
+    // The second run begins in a later period than its own, and that one is then skipped too.
+    tokio::time::sleep(secs(1)).await;
     assert_eq!(first.end().await.code, 1);
-    assert_eq!(patient.end().await.success(), "ran\n");
+    assert_eq!(patient.line().await, "ran");
+    start_script(&server.url(), "--every 1s", "echo ran").end().await.assert_failure(75, "is busy");
+    assert_eq!(patient.end().await.success(), "");
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ async fn status_shows_holders_and_waiters() {
     assert_eq!(redlatch(&url, &["status", "job"]).await.success(), "job is free\n");
     assert_eq!(
         json_of(&url, &["status", "job", "--json"]).await,
-        json!({ "name": "job", "held": false, "holders": [], "waiters": [], "waiting": 0, "foreign": null })
+        json!({ "name": "job", "held": false, "holders": [], "waiters": [], "waiting": 0, "longest_wait_ms": 0, "foreign": null })
     );
 
     let guard = client.mutex("job").label("first").lock().await.unwrap();

@@ -71,6 +71,17 @@ async fn among_very_many_locks_it_finds_the_hot_one_at_a_bounded_cost_for_each_v
 }
 
 #[tokio::test]
+async fn no_queue_is_passed_over_however_many_there_are() {
+    let (server, client) = server_and_client().await;
+    let plant = "for i = 1, 3000 do redis.call('ZADD', 'lock:__redlatch:{0}:queue:' .. i, 0, '') end";
+    server.run(&["EVAL", plant, "0"]).await;
+    let plant = "for i = 1, 3000 do redis.call('SET', 'lock:other ' .. i, 'x') end";
+    server.run(&["EVAL", plant, "0"]).await;
+    let _hot = tokio::join!(crowd(&client, "a", 3), crowd(&client, "b", 2), crowd(&client, "c", 1));
+    assert_eq!(names(&view(&server.url(), &[]).await), ["a", "b", "c"]);
+}
+
+#[tokio::test]
 async fn top_and_doctor_show_a_deadlock_and_the_hold_to_force() {
     let (server, client) = server_and_client().await;
     let [ada, bob] = ["ada", "bob"].map(|name| name.parse::<Owner>().unwrap());

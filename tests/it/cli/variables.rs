@@ -35,5 +35,8 @@ async fn a_bad_value_is_refused_and_an_unknown_variable_is_named() {
     let url = ("REDLATCH_URL", &*server.url());
     with(&[url, ("REDLATCH_TTL", "30")], &["list"]).await.assert_failure(2, "REDLATCH_TTL: a duration needs a unit");
     with(&[url, ("REDLATCH_PREFIKS", "a")], &["list"]).await.assert_failure(0, "REDLATCH_PREFIKS is no setting");
+    with(&[url, ("REDLATCH_MAX_TTL", "1m")], &["list"]).await.assert_failure(2, "only with redlock");
+    let vars = [url, ("REDLATCH_TTL", "30"), ("REDLATCH_MESSAGES_URL", url.1)];
+    with(&vars, &["run", "--ttl", "30", "--max-ttl", "1m", "job", "--", "true"]).await.success();
     with(&[("REDLATCH_URL", "memory://")], &["list"]).await.assert_failure(2, "needs a Redis URL");
 }

@@ -52,6 +52,11 @@ fn variables_override_and_those_that_are_empty_or_not_settings_do_not() {
         [("REDLATCH_TTL", ""), ("REDLATCH_WAITER_LEASE", "2 S"), ("REDLATCH_PREFIX", ""), ("REDLATCH_FENCE", "7")];
     let config = file.with_vars(vars).unwrap().with_vars([("PATH", "/bin"), ("REDLATCH_TEST_IMAGE", "x")]).unwrap();
     assert_eq!((config.ttl, config.waiter_lease, config.prefix), (Some(secs(5)), Some(secs(2)), Some("".into())));
+
+    let one =
+        of_vars(&[("REDLATCH_REDLOCK", "redis://a")]).unwrap().with_vars([("REDLATCH_URL", "redis://b")]).unwrap();
+    assert_eq!((one.url.as_deref(), one.redlock.len()), (Some("redis://b"), 0));
+    assert_eq!(one.clone().with_vars([("REDLATCH_URL", "")]).unwrap(), one);
 }
 
 #[test]
@@ -80,6 +85,11 @@ fn a_mistake_is_refused_by_name_and_is_not_quoted() {
     ] {
         let message = serde_json::from_str::<Config>(text).unwrap_err().to_string();
         assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
+    }
+    for setting in ["REDLATCH_PASSWORD_FILE", "REDLATCH_TLS_KEY"] {
+        let config =
+            of_vars(&[("REDLATCH_URL", "memory://"), ("REDLATCH_TLS_CERT", "Cargo.toml"), (setting, "hunter2")]);
+        assert!(!format!("{:?}", config.unwrap().builder().unwrap_err()).contains("hunter2"));
     }
     assert!(!format!("{:?}", of_vars(&[("REDLATCH_URL", "redis://:hunter2@host")])).contains("hunter2"));
 }

@@ -37,14 +37,14 @@ impl Session<'_> {
         // The job drops its work when the lock is lost, but the command must be stopped in good order. So the work only
         // keeps the lock, and the command is supervised beside it.
         let ((grant, granted), (finish, finished)) = (oneshot::channel(), oneshot::channel::<()>());
-        let mut holding = pin!(job.run_tick(tick, async |lease| {
+        let mut holding = pin!(job.offer_tick(tick, async |lease| {
             let _ = grant.send(lease);
             let _ = finished.await;
         }));
         let lease: Lease = tokio::select! {
             biased;
             signal = self.signals.request_to_end() => return Ok(Ending::by(signal)),
-            outcome = &mut holding => return Ok(outcome.map(|_| self.passed_over(tick - lead(period)))?.await),
+            outcome = &mut holding => return Ok(self.passed_over(outcome?.is_some()).await),
             Ok(lease) = granted => lease,
         };
         let command = async {
@@ -66,13 +66,11 @@ impl Session<'_> {
     }
 
     /// That another machine has this period is no failure. That the run of an earlier one is still going is.
-    async fn passed_over(&self, period_began: SystemTime) -> Ending {
-        let lock = format!("__redlatch:job:{}", self.args.name);
-        let status = self.client.inspect(&lock).await;
-        if status.is_ok_and(|status| status.holders.iter().any(|holder| holder.since < period_began)) {
-            return self.busy(&lock).await;
+    async fn passed_over(&self, was_skipped: bool) -> Ending {
+        if was_skipped {
+            return self.busy(&format!("__redlatch:job:{}", self.args.name)).await;
         } else if io::stderr().is_terminal() {
-            complain(format!("{:?} has been run for this period", self.args.name));
+            complain(format!("{:?} has been taken for this period", self.args.name));
         }
         Ending::Exited(0)
     }

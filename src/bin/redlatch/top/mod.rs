@@ -45,12 +45,8 @@ impl Top {
         if !INTERVALS.contains(&self.interval) {
             return Err(Failure::new(exit::USAGE, "--interval must be from 100ms to 1h"));
         }
-        let mut survey = Survey::new(
-            self.connection.connect().await?,
-            &self.pattern,
-            self.rows.into(),
-            self.connection.is_redlock(),
-        );
+        let spare_masters = self.connection.config.redlock.len().saturating_sub(1) / 2;
+        let mut survey = Survey::new(self.connection.connect().await?, &self.pattern, self.rows.into(), spare_masters);
         if io::stdout().is_terminal() && !self.json {
             let mut screen = Screen::open().map_err(|error| Failure::system("cannot use the terminal", error))?;
             let draw = |text: String| {
@@ -70,7 +66,12 @@ impl Top {
             };
             self.keep_showing(&mut survey, show).await
         } else {
-            print_if_read(self.printed(survey.look(None).await?)).map(drop)
+            loop {
+                let view = survey.look(Instant::now() + self.interval).await?;
+                if view.is_complete {
+                    return print_if_read(self.printed(view)).map(drop);
+                }
+            }
         }
     }
 
@@ -82,7 +83,7 @@ impl Top {
     ) -> Result<(), Failure> {
         loop {
             let next = Instant::now() + self.interval;
-            let view = match survey.look(Some(next)).await {
+            let view = match survey.look(next).await {
                 Err(error) if error.kind() != redlatch::ErrorKind::Unavailable => return Err(error.into()),
                 view => view,
             };

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 /// A page takes a server about a millisecond, so this keeps the scan to about a twentieth of its time.
 const PAUSE_AFTER_A_PAGE: Duration = Duration::from_millis(20);
-/// The most locks of each sort, with a queue and without, that one view takes up.
+/// A view stops scanning once it has found so many queues, and of the other locks it takes up only so many.
 const MAX_NEW: usize = 1000;
 const INSPECTED_AT_ONCE: usize = 8;
 
@@ -31,7 +31,10 @@ pub struct Survey {
     client: Client,
     pattern: String,
     rows: usize,
-    is_redlock: bool,
+    /// So many masters of a Redlock may fail their scan, since the others have the same locks.
+    spare_masters: usize,
+    /// How many have failed in this round.
+    failures: usize,
     pages: Option<BoxStream<'static, Result<Vec<Discovered>>>>,
     is_complete: bool,
     /// The locks that were shown, or were part of a deadlock.
@@ -39,20 +42,21 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(client: Client, pattern: &str, rows: usize, is_redlock: bool) -> Self {
+    pub fn new(client: Client, pattern: &str, rows: usize, spare_masters: usize) -> Self {
         Self {
             client,
             pattern: pattern.into(),
             rows,
-            is_redlock,
+            spare_masters,
+            failures: 0,
             pages: None,
             is_complete: false,
             watched: BTreeSet::new(),
         }
     }
 
-    /// Scans `until` then, or to the end of the keys if that comes first.
-    pub async fn look(&mut self, until: Option<Instant>) -> Result<View> {
+    /// Goes on with the scan `until` then at most.
+    pub async fn look(&mut self, until: Instant) -> Result<View> {
         let names = &self.scan(until).await? | &self.watched;
         let inspect = async |name| match self.client.inspect(name).await {
             // It is another program's key, with a name that no lock can have.
@@ -73,13 +77,18 @@ impl Survey {
         Ok(View { locks, deadlocks, is_complete: self.is_complete })
     }
 
-    async fn scan(&mut self, until: Option<Instant>) -> Result<BTreeSet<String>> {
-        let mut pages = self.pages.take().unwrap_or_else(|| self.client.discover(&self.pattern));
+    async fn scan(&mut self, until: Instant) -> Result<BTreeSet<String>> {
+        let mut pages = self.pages.take().unwrap_or_else(|| {
+            self.failures = 0;
+            self.client.discover(&self.pattern)
+        });
         let (mut queued, mut others) = (BTreeSet::new(), BTreeSet::new());
         loop {
             let page = match pages.next().await {
-                // The other masters have the same locks.
-                Some(Err(_)) if self.is_redlock && self.client.health().await.is_up() => continue,
+                Some(Err(_)) if self.failures < self.spare_masters => {
+                    self.failures += 1;
+                    continue;
+                }
                 Some(page) => page?,
                 None => {
                     self.is_complete = true;
@@ -88,13 +97,13 @@ impl Survey {
             };
             for found in page {
                 match found {
-                    Discovered::Queue(name) if queued.len() < MAX_NEW => drop(queued.insert(name)),
+                    Discovered::Queue(name) => drop(queued.insert(name)),
                     Discovered::Lock(name) if others.len() < MAX_NEW => drop(others.insert(name)),
                     _ => {}
                 }
             }
             sleep(PAUSE_AFTER_A_PAGE).await;
-            if until.is_some_and(|until| Instant::now() >= until) {
+            if queued.len() >= MAX_NEW || Instant::now() >= until {
                 self.pages = Some(pages);
                 break;
             }
