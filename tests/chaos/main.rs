@@ -45,6 +45,9 @@ struct Args {
     /// Keep the history of rounds that pass, too
     #[arg(long)]
     keep: bool,
+    /// Run some workers from this chaos program of the first release, as scripts/rolling-upgrade does
+    #[arg(long, value_name = "PROGRAM")]
+    released: Option<PathBuf>,
     /// Only check the history that a round left in this directory
     #[arg(long, value_name = "DIR", exclusive = true)]
     check: Option<PathBuf>,
@@ -84,7 +87,7 @@ async fn run(args: &Args) -> bool {
         let share = secs(args.seconds).saturating_sub(started.elapsed()) / (rounds.len() - done) as u32;
         println!("{}, seed {seed}", arena.describe(seed));
         let mut dir = TempDir::with_prefix(format!("redlatch-chaos-{arena}-{seed}-")).unwrap();
-        round::play(arena, seed, share, dir.path()).await;
+        round::play(arena, seed, share, dir.path(), args.released.as_deref()).await;
         let verdict = judge(dir.path()).filter(|verdict| verdict.violations.is_empty());
         if args.keep || verdict.is_none() {
             dir.disable_cleanup(true);

@@ -18,8 +18,8 @@ const SHORTEST_STORM: Duration = secs(5);
 /// About what it takes to end the last fault and to see the calm through.
 const AFTERMATH: Duration = secs(2);
 
-/// Leaves the history in `dir`.
-pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path) {
+/// Leaves the history in `dir`. With `released`, some workers run that program.
+pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released: Option<&Path>) {
     let started = Instant::now();
     let mut rng = Rng::with_seed(seed ^ ((arena as u64) << 56));
     let (setup, journal) = (arena.setup(seed), Journal::create(dir, NEMESIS));
@@ -27,7 +27,7 @@ pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path) {
     let relays: Vec<_> = (0..WORKERS).map(|_| deployment.relays()).collect();
     journal.note(Event::Began(setup.clone()));
     let mut seats: Vec<_> =
-        (1..).zip(&relays).map(|(first, relays)| Seat::new(first, relays, &setup, dir, rng.u64(..))).collect();
+        (1..).zip(&relays).map(|(first, relays)| Seat::new(first, relays, &setup, dir, rng.u64(..), released)).collect();
 
     let story = async {
         join_all(seats.iter_mut().map(Seat::await_start)).await;

@@ -1,7 +1,7 @@
 //! The nemesis's handle on one worker, and on those that replace it.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -24,18 +24,20 @@ pub struct Seat<'a> {
     /// All the worker's traffic goes through these.
     pub relays: &'a Relays,
     orders: Orders,
+    /// The chaos program of the first release, in a rolling upgrade.
+    released: Option<PathBuf>,
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
     group: ProcessGroup,
 }
 
 impl<'a> Seat<'a> {
-    pub fn new(process: Process, relays: &'a Relays, setup: &Setup, dir: &Path, seed: u64) -> Self {
+    pub fn new(process: Process, relays: &'a Relays, setup: &Setup, dir: &Path, seed: u64, released: Option<&Path>) -> Self {
         let endpoint = relays.endpoint().to_string();
         let orders = Orders { process, seed, endpoint, setup: setup.clone(), dir: dir.into() };
         let group = ProcessGroup::new(&[]).unwrap();
-        let (child, lines) = spawn(&orders, &group);
-        Self { relays, orders, child, lines, group }
+        let (child, lines) = spawn(&orders, released, &group);
+        Self { relays, orders, released: released.map(Path::to_owned), child, lines, group }
     }
 
     pub fn process(&self) -> Process {
@@ -58,7 +60,7 @@ impl<'a> Seat<'a> {
         }
         self.orders.process += WORKERS;
         self.orders.seed = self.orders.seed.wrapping_add(1);
-        (self.child, self.lines) = spawn(&self.orders, &self.group);
+        (self.child, self.lines) = spawn(&self.orders, self.released.as_deref(), &self.group);
         self.await_start().await;
     }
 
@@ -75,10 +77,16 @@ impl<'a> Seat<'a> {
     }
 }
 
-fn spawn(orders: &Orders, group: &ProcessGroup) -> (Child, Lines<BufReader<ChildStdout>>) {
+/// In a rolling upgrade the first seat is always old, the last is always new, and the one between changes with each kill.
+fn is_old(process: Process) -> bool {
+    process % WORKERS == 1 || process % (2 * WORKERS) == 2
+}
+
+fn spawn(orders: &Orders, released: Option<&Path>, group: &ProcessGroup) -> (Child, Lines<BufReader<ChildStdout>>) {
     // On Linux this is the running program even if a new build has replaced its file.
     let own = Path::new("/proc/self/exe");
-    let mut command = Command::new(if own.exists() { own.into() } else { env::current_exe().unwrap() });
+    let own = if own.exists() { own.into() } else { env::current_exe().unwrap() };
+    let mut command = Command::new(released.filter(|_| is_old(orders.process)).unwrap_or(&own));
     group.adopt(command.as_std_mut());
     command.arg("--worker").arg(serde_json::to_string(orders).unwrap());
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
