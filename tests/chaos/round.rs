@@ -26,8 +26,10 @@ pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released
     let deployment = Deployment::start(arena.topology(seed)).await;
     let relays: Vec<_> = (0..WORKERS).map(|_| deployment.relays()).collect();
     journal.note(Event::Began(setup.clone()));
-    let mut seats: Vec<_> =
-        (1..).zip(&relays).map(|(first, relays)| Seat::new(first, relays, &setup, dir, rng.u64(..), released)).collect();
+    let mut seats: Vec<_> = (1..)
+        .zip(&relays)
+        .map(|(first, relays)| Seat::new(first, relays, &setup, dir, rng.u64(..), released))
+        .collect();
 
     let story = async {
         join_all(seats.iter_mut().map(Seat::await_start)).await;

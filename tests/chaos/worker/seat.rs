@@ -32,7 +32,14 @@ pub struct Seat<'a> {
 }
 
 impl<'a> Seat<'a> {
-    pub fn new(process: Process, relays: &'a Relays, setup: &Setup, dir: &Path, seed: u64, released: Option<&Path>) -> Self {
+    pub fn new(
+        process: Process,
+        relays: &'a Relays,
+        setup: &Setup,
+        dir: &Path,
+        seed: u64,
+        released: Option<&Path>,
+    ) -> Self {
         let endpoint = relays.endpoint().to_string();
         let orders = Orders { process, seed, endpoint, setup: setup.clone(), dir: dir.into() };
         let group = ProcessGroup::new(&[]).unwrap();

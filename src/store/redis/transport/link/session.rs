@@ -27,9 +27,7 @@ use crate::store::redis::transport::request::{Lane, QueuedRequest, Reply, Work};
 const MAX_IN_FLIGHT_ON_A_POOL: usize = 2;
 /// One batch, so that its callers can go on while the server works on the next.
 const MAX_REQUESTS_IN_A_PIPELINE: usize = batch::MAX_STEPS;
-/// One for the server to work on, and one to follow it.
-const PIPELINES_TO_KEEP_BUSY: usize = 2;
-/// A round trip that is short beside the server's work on those pipelines.
+/// A round trip that is short beside the server's work on a pipeline or two.
 const NEAR: Duration = Duration::from_micros(400);
 
 /// A connection that has been idle for longer is checked before it is used.
@@ -185,8 +183,10 @@ impl Session<'_> {
     /// A request to a near server that has work in hand would only wait there. Here it can
     /// share a call with those that follow, until the batch is full or a pipeline is answered or is late.
     fn may_fill_up(&self) -> bool {
+        // One for the server to work on and one to follow it, or only the first where each takes the server longer.
+        let enough = if self.link.lane == Lane::Bulk { 1 } else { 2 };
         self.quickest_trip < NEAR
-            && self.in_flight.len() >= PIPELINES_TO_KEEP_BUSY
+            && self.in_flight.len() >= enough
             && self.link.outbox.len() < MAX_REQUESTS_IN_A_PIPELINE
             && self.in_flight.front().is_some_and(|oldest| oldest.sent.elapsed() < TICK / 4)
     }
