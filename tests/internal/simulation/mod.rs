@@ -34,19 +34,22 @@ use self::process::Process;
 use self::world::World;
 
 const DEFAULT_SEEDS: Range<u64> = 0..48;
+/// It has a release during the outage of a restart that erased its hold, which few seeds do. A change to the workload
+/// changes every history, and `scripts/plant-faults` then shows whether another seed is needed.
+const RARE_SEED: u64 = 420;
 const WORKERS: u32 = 3;
 const STORM: Duration = Duration::from_secs(12);
 const VIOLATIONS_SHOWN: usize = 5;
 
-fn seeds() -> Range<u64> {
+fn seeds() -> Vec<u64> {
     let Ok(text) = std::env::var("REDLATCH_SEEDS") else {
-        return DEFAULT_SEEDS;
+        return DEFAULT_SEEDS.chain([RARE_SEED]).collect();
     };
     let number = |text: &str| text.trim().parse::<u64>().expect("REDLATCH_SEEDS is a seed, or a range such as 0..100");
     let seeds =
         text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to));
     assert!(!seeds.is_empty(), "REDLATCH_SEEDS is an empty range");
-    seeds
+    seeds.collect()
 }
 
 fn setup(seed: u64) -> Setup {
@@ -98,7 +101,7 @@ fn every_promise_is_kept() {
     }
     println!("{total}");
     assert!(
-        seeds().count() < DEFAULT_SEEDS.count() || total.gaps().is_empty(),
+        seeds().len() < DEFAULT_SEEDS.count() || total.gaps().is_empty(),
         "it proves too little: {:?}",
         total.gaps()
     );
