@@ -24,6 +24,8 @@ pub enum Arena {
     /// Three masters if the seed is even, and five if it is odd
     Redlock,
     Twemproxy,
+    /// Redlock, with each master behind a proxy that keeps its connections across a restart
+    ProxiedRedlock,
 }
 
 impl Arena {
@@ -35,7 +37,7 @@ impl Arena {
             Self::Sentinel => Topology::Sentinel,
             Self::Cluster => Topology::Cluster,
             Self::ReplicatedCluster => Topology::ReplicatedCluster,
-            Self::Redlock => Topology::Redlock(if seed.is_multiple_of(2) { 3 } else { 5 }),
+            Self::Redlock | Self::ProxiedRedlock => Topology::Redlock(if seed.is_multiple_of(2) { 3 } else { 5 }),
             Self::Twemproxy => Topology::Twemproxy,
         }
     }
@@ -52,6 +54,7 @@ impl Arena {
             redlock_masters: if let Topology::Redlock(masters) = self.topology(seed) { Some(masters) } else { None },
             longest_lease: LONGEST_LEASE,
             semaphore_limit: 3,
+            has_recipes: true,
         }
     }
 

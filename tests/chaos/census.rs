@@ -13,6 +13,9 @@ use crate::support::{Deployment, Raw, millis};
 /// Counted rather than timed, so that a busy machine gets longer. It is several of the longest leases.
 const LOOKS_FOR_LEFTOVERS: usize = 100;
 
+/// What a key has in its name if it is meant to outlive its users: a fence counter, or a recipe's record.
+const LASTING: [&str; 6] = ["}:fence", "}:cache:", "}:idempotent:", "}:job:", "}:stock:", "}:expiry:stock:"];
+
 /// Notes each key when it is first seen, and again if it loses its expiry. It never returns.
 pub async fn note_keys(deployment: &Deployment, journal: &Journal) {
     let mut seen = HashSet::new();
@@ -40,13 +43,14 @@ async fn keys_of(server: &Server) -> RedisResult<Vec<(String, bool)>> {
     Ok(names.into_iter().zip(left).map(|(name, left)| (name, left != -1)).collect())
 }
 
-/// Waits for all but the fence counters to go, and notes what stays.
+/// Waits for all other keys to go, and notes what stays.
 pub async fn note_leftovers(deployment: &Deployment, journal: &Journal) {
     let mut left = Vec::new();
     for _ in 0..LOOKS_FOR_LEFTOVERS {
         left.clear();
         for server in deployment.servers() {
-            left.extend(server.keys("*").await.into_iter().filter(|key| !key.ends_with("}:fence")));
+            let keys = server.keys("*").await.into_iter();
+            left.extend(keys.filter(|key| !LASTING.iter().any(|part| key.contains(part))));
         }
         if left.is_empty() {
             break;

@@ -29,7 +29,7 @@ use support::secs;
 const LONGEST_ROUND_SECONDS: u64 = 30;
 const VIOLATIONS_SHOWN: usize = 10;
 
-/// Injects faults under workers that use every kind of lock, and checks the promises.
+/// Injects faults under workers that use every kind of lock and the recipes, and checks the promises.
 #[derive(Parser)]
 #[command(name = "chaos", bin_name = "scripts/chaos")]
 struct Args {
@@ -48,7 +48,7 @@ struct Args {
     /// Run some workers from this chaos program of the first release, as scripts/rolling-upgrade does
     #[arg(long, value_name = "PROGRAM")]
     released: Option<PathBuf>,
-    /// Only check the history that a round left in this directory
+    /// Only check the history that a round left in this directory, and show every violation
     #[arg(long, value_name = "DIR", exclusive = true)]
     check: Option<PathBuf>,
     #[arg(long, hide = true, exclusive = true)]
@@ -61,7 +61,7 @@ async fn main() -> ExitCode {
     let passed = if let Some(orders) = &args.worker {
         worker::run(serde_json::from_str(orders).unwrap()).await
     } else if let Some(dir) = &args.check {
-        judge(dir).is_some_and(|verdict| {
+        judge(dir, usize::MAX).is_some_and(|verdict| {
             println!("{}", verdict.tally);
             verdict.violations.is_empty()
         })
@@ -88,7 +88,7 @@ async fn run(args: &Args) -> bool {
         println!("{}, seed {seed}", arena.describe(seed));
         let mut dir = TempDir::with_prefix(format!("redlatch-chaos-{arena}-{seed}-")).unwrap();
         round::play(arena, seed, share, dir.path(), args.released.as_deref()).await;
-        let verdict = judge(dir.path()).filter(|verdict| verdict.violations.is_empty());
+        let verdict = judge(dir.path(), VIOLATIONS_SHOWN).filter(|verdict| verdict.violations.is_empty());
         if args.keep || verdict.is_none() {
             dir.disable_cleanup(true);
             println!("  the history is kept: scripts/chaos --check {}", dir.path().display());
@@ -110,15 +110,15 @@ async fn run(args: &Args) -> bool {
     gaps.is_empty()
 }
 
-fn judge(dir: &Path) -> Option<Verdict> {
+fn judge(dir: &Path, most_shown: usize) -> Option<Verdict> {
     let verdict = history::load(dir).map_err(|error| error.to_string()).and_then(|records| checker::check(&records));
     let verdict = verdict.inspect_err(|problem| println!("  cannot read {}: {problem}", dir.display())).ok()?;
     println!("  {}", verdict.tally.summary());
-    for violation in verdict.violations.iter().take(VIOLATIONS_SHOWN) {
+    for violation in verdict.violations.iter().take(most_shown) {
         println!("  {violation}");
     }
-    if verdict.violations.len() > VIOLATIONS_SHOWN {
-        println!("  and {} more", verdict.violations.len() - VIOLATIONS_SHOWN);
+    if verdict.violations.len() > most_shown {
+        println!("  and {} more", verdict.violations.len() - most_shown);
     }
     Some(verdict)
 }

@@ -24,7 +24,11 @@ pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released
     let mut rng = Rng::with_seed(seed ^ ((arena as u64) << 56));
     let (setup, journal) = (arena.setup(seed), Journal::create(dir, NEMESIS));
     let deployment = Deployment::start(arena.topology(seed)).await;
-    let relays: Vec<_> = (0..WORKERS).map(|_| deployment.relays()).collect();
+    let new_relays = async |_| match arena {
+        Arena::ProxiedRedlock => deployment.relays_to_lasting_proxies().await,
+        _ => deployment.relays(),
+    };
+    let relays = join_all((0..WORKERS).map(new_relays)).await;
     journal.note(Event::Began(setup.clone()));
     let mut seats: Vec<_> = (1..)
         .zip(&relays)

@@ -99,8 +99,27 @@ impl<'a> Facts<'a> {
 
     /// Whether the call had a healthy deployment and a machine that kept up.
     pub fn is_undisturbed(&self, call: &Call) -> bool {
-        let from = call.origin.saturating_sub(AFTERMATH);
-        self.faults_between(from, call.answered).next().is_none()
-            && self.stalled(call.id.0, call.origin, call.answered).is_zero()
+        self.is_quiet(call.id.0, call.origin, call.answered)
+    }
+
+    pub fn is_quiet(&self, worker: Process, from: Time, to: Time) -> bool {
+        self.faults_between(from.saturating_sub(AFTERMATH), to).next().is_none()
+            && self.stalled(worker, from, to).is_zero()
+    }
+
+    /// The fault in this time that may have lost what a recipe had written. It counts on whichever shard it was.
+    pub fn lost_records(&self, from: Time, to: Time) -> Option<&'a str> {
+        let loss = self.faults_between(from, to).find(|(fault, _)| match fault.effect {
+            Effect::Erased { .. } => true,
+            Effect::Promoted { .. } => !self.setup.min_replicas,
+            _ => false,
+        });
+        loss.map(|(fault, _)| fault.name.as_str())
+    }
+
+    /// The failover in this time whose old master may still have answered reads. `min_replicas` does not prevent that.
+    pub fn had_two_masters(&self, from: Time, to: Time) -> Option<&'a str> {
+        let failover = self.faults_between(from, to).find(|(fault, _)| matches!(fault.effect, Effect::Promoted { .. }));
+        failover.map(|(fault, _)| fault.name.as_str())
     }
 }

@@ -12,7 +12,7 @@ const MAX_IDLE_BYTES: usize = 2 << 20;
 /// A call that took longer may have been sent again, and have met its own first copy.
 const PROMPT: Duration = Duration::from_millis(100);
 /// A thread that the machine starves unnoticed can fail a few calls.
-const STRAY_FAILURES: usize = 12;
+pub const STRAY_FAILURES: usize = 12;
 
 pub fn check(facts: &Facts, verdict: &mut Verdict) {
     let mut ended = BTreeSet::new();

@@ -1,6 +1,6 @@
 //! The records, gathered by call.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -173,6 +173,11 @@ impl<'a> Facts<'a> {
         by_name
     }
 
+    /// The workers that were alive after the faults. The others were killed, and their calls never ended.
+    pub fn survivors(&self) -> BTreeSet<Process> {
+        self.records.iter().filter(|record| record.at > self.calm).map(|record| record.by).collect()
+    }
+
     pub fn parent(&self, call: &Call) -> Option<&Call<'a>> {
         self.calls.get(&call.request.continues?)
     }
@@ -197,7 +202,12 @@ impl<'a> Facts<'a> {
                 text.extend(time.map(|time| format!(", {what} {}", self.clock(time))));
             }
         }
-        let at = calls.last().map_or(self.began, |call| call.answered);
+        text + &self.show_faults(calls.last().map_or(self.began, |call| call.answered))
+    }
+
+    /// The faults of the second before `at`, each on a line of its own.
+    pub fn show_faults(&self, at: Time) -> String {
+        let mut text = String::new();
         for (Fault { name, since, effect }, end) in self.faults_between(at.saturating_sub(Duration::from_secs(1)), at) {
             let _ = write!(text, "\n    fault {name} {effect:?}: {} to {}", self.clock(*since), self.clock(end));
         }

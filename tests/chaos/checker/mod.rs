@@ -6,6 +6,7 @@ mod exclusion;
 mod facts;
 mod fences;
 mod progress;
+mod recipes;
 mod tally;
 
 use std::fmt;
@@ -14,7 +15,7 @@ use super::history::{self, Record};
 use facts::Facts;
 pub use tally::Tally;
 
-/// Those of `docs/guarantees.md`.
+/// Those of `docs/guarantees.md`, and then those of the recipes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     Exclusion,
@@ -25,6 +26,12 @@ pub enum Promise {
     Progress,
     Errors,
     NoLeaks,
+    Cache,
+    Idempotency,
+    Batcher,
+    Stock,
+    Election,
+    Jobs,
 }
 
 #[derive(Debug)]
@@ -60,6 +67,7 @@ pub fn check(records: &[Record]) -> Result<Verdict, String> {
     fences::check(&facts, &mut verdict);
     conduct::check(&facts, &mut verdict);
     progress::check(&facts, &mut verdict);
+    recipes::check(&facts, &mut verdict)?;
     verdict.violations.sort_by_key(|violation| violation.promise);
     Ok(verdict)
 }

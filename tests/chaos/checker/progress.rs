@@ -38,8 +38,7 @@ fn is_too_long(facts: &Facts, call: &Call, from: Time, to: Time) -> bool {
 fn check_calm(facts: &Facts, verdict: &mut Verdict) {
     let granted = facts.calls.values().filter(|call| call.is_granted() && call.answered > facts.calm);
     let moments: BTreeSet<_> = granted.map(|call| call.answered).chain([facts.calm]).collect();
-    // The others were killed, and their calls never ended.
-    let survivors: BTreeSet<_> = facts.records.iter().filter(|record| record.at > facts.calm).map(|it| it.by).collect();
+    let survivors = facts.survivors();
     let waiters = facts.calls.values().filter(|call| call.request.wait == Wait::ForEver && call.answered > facts.calm);
     for call in waiters.filter(|call| survivors.contains(&call.id.0) && call.request.continues.is_none()) {
         let mut gaps = moments.iter().zip(moments.iter().skip(1));

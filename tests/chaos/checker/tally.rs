@@ -19,6 +19,8 @@ pub struct Tally {
     /// Holds that were granted between the first fault and the calm, by topology.
     amid_faults: Counts,
     outcomes: Counts,
+    /// What the checks of the recipes had to judge. A zero means that one of them had nothing.
+    judged: Counts,
     faults: Counts,
     excused: Counts,
 }
@@ -30,7 +32,8 @@ fn count(counts: &mut Counts, what: impl Into<String>, more: usize) {
 impl Tally {
     pub(super) fn of(facts: &Facts) -> Self {
         let mut tally = Self::default();
-        for style in Style::openers(facts.setup).into_iter().chain([Style::Resumed, Style::Downgraded]) {
+        let others = [Style::Resumed, Style::Downgraded].iter().chain(Style::of_recipes(facts.setup));
+        for style in Style::openers(facts.setup).into_iter().chain(others.copied()) {
             let holds = facts.holds().filter(|hold| hold.request.style == style).count();
             count(&mut tally.holds, format!("{style:?}"), holds);
         }
@@ -68,15 +71,23 @@ impl Tally {
         let what = match promise {
             Promise::Exclusion | Promise::Warning => "overlap",
             Promise::Fences => "fence out of order",
+            Promise::Cache => "stale read",
+            Promise::Idempotency => "second submission",
+            Promise::Stock => "wrong stock",
+            Promise::Jobs => "second tick",
             _ => "hold gone",
         };
         count(&mut self.excused, format!("{what} after {excuse}"), 1);
     }
 
+    pub(super) fn judge(&mut self, what: &str, more: usize) {
+        count(&mut self.judged, what, more);
+    }
+
     pub fn add(&mut self, other: Self) {
-        let Self { holds, amid_faults, outcomes, faults, excused } = self;
-        let theirs = [other.holds, other.amid_faults, other.outcomes, other.faults, other.excused];
-        for (ours, theirs) in [holds, amid_faults, outcomes, faults, excused].into_iter().zip(theirs) {
+        let Self { holds, amid_faults, outcomes, judged, faults, excused } = self;
+        let theirs = [other.holds, other.amid_faults, other.outcomes, other.judged, other.faults, other.excused];
+        for (ours, theirs) in [holds, amid_faults, outcomes, judged, faults, excused].into_iter().zip(theirs) {
             theirs.into_iter().for_each(|(what, more)| count(ours, what, more));
         }
     }
@@ -86,7 +97,12 @@ impl Tally {
         let kinds = self.holds.iter().chain(self.outcomes.get_key_value(HANDED_OVER));
         let missing = kinds.filter(|&(_, &count)| count == 0).map(|(kind, _)| format!("no hold was {kind}"));
         let idle = self.amid_faults.iter().filter(|&(_, &count)| count < MIN_HOLDS);
-        missing.chain(idle.map(|(topology, count)| format!("{topology} had only {count} holds amid faults"))).collect()
+        let unused =
+            self.judged.iter().filter(|&(_, &count)| count == 0).map(|(what, _)| format!("there were no {what}"));
+        missing
+            .chain(unused)
+            .chain(idle.map(|(topology, count)| format!("{topology} had only {count} holds amid faults")))
+            .collect()
     }
 
     pub fn excused_overlaps(&self) -> usize {
@@ -101,11 +117,12 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { holds, amid_faults, outcomes, faults, excused } = self;
+        let Self { holds, amid_faults, outcomes, judged, faults, excused } = self;
         for (title, counts) in [
             ("holds", holds),
             ("amid faults", amid_faults),
             ("calls", outcomes),
+            ("recipes", judged),
             ("faults", faults),
             ("excused", excused),
         ] {

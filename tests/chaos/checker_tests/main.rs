@@ -6,7 +6,7 @@
 #[path = "../checker/mod.rs"]
 mod checker;
 #[allow(dead_code)]
-#[path = "../history.rs"]
+#[path = "../history/mod.rs"]
 mod history;
 
 mod conduct;

@@ -52,6 +52,7 @@ impl Story {
             redlock_masters: None,
             longest_lease: ms(2000),
             semaphore_limit: 3,
+            has_recipes: false,
         };
         let mut story = Self { setup, records: Vec::new() };
         for start in (90_000..92_000).step_by(100) {

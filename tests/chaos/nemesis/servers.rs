@@ -10,7 +10,7 @@ use super::{Dice, cluster, replication};
 use crate::arena::PREFIX;
 use crate::history::Effect;
 use crate::journal::{Journal, now};
-use crate::support::{Deployment, Raw, Relays, Topology, millis};
+use crate::support::{Deployment, Port, Raw, Relays, Topology, millis};
 use crate::workload::HOT_NAMES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,10 @@ enum Fault {
     ScriptFlush,
     PauseServer,
     RestartEmpty,
+    /// A server is full, or has too few replicas, for a while.
+    RefuseWrites,
+    /// A master becomes a replica for a while, and keeps its data and its connections.
+    Demote,
     /// The master goes on granting until it hears of it.
     FailoverOfLive,
     FailoverOfPaused,
@@ -52,10 +56,10 @@ impl<'a> Servers<'a> {
                 (&[FailoverOfLive, FailoverOfPaused, FailoverOfKilled, FailoverByConsent, Reshard], 300..1500)
             }
             // Long enough, as a rule, for a restarted master to be trusted again.
-            Topology::Redlock(_) => (&[RestartOfBareMajority, RestartOfBareMajority], 1500..3500),
-            _ => (&[], 500..2500),
+            Topology::Redlock(_) => (&[RestartOfBareMajority, RestartOfBareMajority, Demote], 1000..3500),
+            _ => (&[Demote], 500..2000),
         };
-        let kinds = [own, &[ScriptFlush, PauseServer, RestartEmpty]].concat();
+        let kinds = [own, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites]].concat();
         // The first is one of the topology's own, which even the shortest round must see.
         let mut deck = Vec::from_iter(self.dice.rng.choice(own).copied());
         self.heal().await;
@@ -87,6 +91,21 @@ impl<'a> Servers<'a> {
                     self.dice.linger().await;
                 }
                 any.restart().await.unwrap();
+            }
+            Fault::RefuseWrites => {
+                let (setting, value) =
+                    self.dice.rng.choice([("maxmemory", "1"), ("min-replicas-to-write", "9")]).unwrap();
+                any.run(&["CONFIG", "SET", setting, value]).await;
+                self.dice.linger().await;
+                any.run(&["CONFIG", "SET", setting, "0"]).await;
+            }
+            Fault::Demote => {
+                // Nothing listens there, so no other data replaces its own.
+                let (master, nobody) = (self.deployment.servers_of(&key).await, Port::reserve().unwrap());
+                let master = self.dice.rng.choice(master).unwrap();
+                master.run(&["REPLICAOF", "127.0.0.1", &nobody.addr().port().to_string()]).await;
+                self.dice.linger().await;
+                master.run(&["REPLICAOF", "NO", "ONE"]).await;
             }
             Fault::RestartOfBareMajority => self.restart_under_a_bare_majority().await,
             Fault::Reshard => cluster::move_slot(self.deployment, &key, &mut self.dice).await,

@@ -15,13 +15,13 @@ use super::millis;
 use super::task::Task;
 use super::witness::Hold;
 
-fn failure(error: &Error) -> Failure {
+pub(super) fn failure(error: &Error) -> Failure {
     Failure { kind: format!("{:?}", error.kind()), message: error.to_string() }
 }
 
 impl Task {
     /// `None` if the call was dropped: after some time, or just as it was woken for its next step.
-    async fn cancellably<T>(&mut self, call: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn cancellably<T>(&mut self, call: impl Future<Output = T>) -> Option<T> {
         let (mut polls, limit) = match self.rng.u8(..16) {
             _ if self.worker.is_calm() => (usize::MAX, Duration::MAX),
             0 | 1 => (self.rng.usize(..4), Duration::MAX),

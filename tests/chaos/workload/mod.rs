@@ -3,6 +3,7 @@
 //! The chaos run gives each worker a process, and the simulation runs them all on one paused clock.
 
 mod calls;
+mod recipes;
 mod task;
 mod tickets;
 mod witness;
@@ -75,6 +76,7 @@ impl Worker {
         let mut task = || Task::new(self.clone(), rng.fork());
         let mut tasks: Vec<_> = (0..TASKS).map(|_| task().run().boxed()).collect();
         tasks.extend([task().pester().boxed(), task().reside().boxed()]);
+        tasks.extend(recipes::tasks(self, task));
         tasks
     }
 

@@ -84,6 +84,7 @@ impl Task {
         let [a, b, owned, shared, permits, kept] = brief;
         let (mode, usual) = match style {
             Style::Reentrant => (Mode::Owner(self.rng.u8(..2)), owned),
+            Style::Redisson => (Mode::Owner(self.rng.u8(2..4)), owned),
             Style::Retained => (if self.one_in(3) { Mode::Read } else { Mode::Alone }, kept),
             Style::Write => (Mode::Alone, shared),
             Style::Read => (Mode::Read, shared),
@@ -111,7 +112,7 @@ impl Task {
         Request { style, mode, names, wait, ttl, grace, continues: None }
     }
 
-    async fn use_lock(&mut self, style: Style) {
+    pub(super) async fn use_lock(&mut self, style: Style) {
         let (request, client) = (self.request(style), self.worker.client.clone());
         let (names, name) = (request.names.clone(), request.names[0].clone());
         let mutex = client.mutex(&name);
@@ -119,7 +120,9 @@ impl Task {
             (Style::Retained, _) => self.come_back(request).await,
             (_, Mode::Owner(owner)) => {
                 let owner = format!("owner-{owner}").parse().unwrap();
-                self.visit(request, client.reentrant(name, &owner), fence).await;
+                let is_redisson = style == Style::Redisson;
+                let lock = if is_redisson { client.redisson(name, &owner) } else { client.reentrant(name, &owner) };
+                self.visit(request, lock, fence).await;
             }
             (_, Mode::Read) => self.visit(request, client.rwlock(name).read(), no_fence).await,
             (_, Mode::Group(group)) => self.visit(request, client.group(name, group.to_string()), no_fence).await,

@@ -15,7 +15,7 @@ use super::Host;
 use super::history::{CallId, Event};
 use super::millis;
 
-const LOOK_EVERY: Duration = millis(15);
+pub(super) const LOOK_EVERY: Duration = millis(15);
 /// Counted rather than timed, so that a paused process is not blamed.
 const LOOKS_FOR_WAKING: usize = 300;
 
@@ -53,15 +53,20 @@ impl<K: Kind> Hold<K> {
     }
 }
 
+/// Notes whether the lease of this call is held, and gives that.
+pub(super) fn look_at<K: Kind>(lease: &Lease<K>, call: CallId, host: &dyn Host) -> bool {
+    let before = host.now();
+    let (valid_for, held) = (lease.valid_for(), lease.is_held());
+    match held {
+        true => host.note_at(before, Event::Held(call, valid_for)),
+        false => host.note(Event::Over(call)),
+    }
+    held
+}
+
 impl<K: Kind> Witness<K> {
     fn look(&self) -> bool {
-        let before = self.host.now();
-        let (valid_for, held) = (self.lease.valid_for(), self.lease.is_held());
-        match held {
-            true => self.host.note_at(before, Event::Held(self.call, valid_for)),
-            false => self.host.note(Event::Over(self.call)),
-        }
-        held
+        look_at(&self.lease, self.call, &*self.host)
     }
 
     /// Stops early if the lease ends, and then `lost()` must wake with the guard still alive.

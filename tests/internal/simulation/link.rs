@@ -30,6 +30,8 @@ pub(super) enum Fault {
     /// A request is held up and sent again, so that its first copy arrives after later ones.
     Reorder,
     LoseMessages,
+    /// Only the replies are slow, so Redis has acted long before the client knows.
+    DelayReplies,
     Refuse,
 }
 
@@ -197,7 +199,8 @@ impl Master for Link {
             let is_open = link.state.lock().connection.as_ref().is_some_and(|open| Arc::ptr_eq(open, &connection));
             match outcome.filter(|_| is_open && fault != Some(Fault::LoseReplies)) {
                 Some(outcome) => {
-                    link.reply(Duration::ZERO, outcome.map(|response| Response { resent, ..response }), caller)
+                    let pause = if fault == Some(Fault::DelayReplies) { link.up_to(250) } else { Duration::ZERO };
+                    link.reply(pause, outcome.map(|response| Response { resent, ..response }), caller)
                 }
                 None => link.reply(link.up_to(100), Err(Error::silent(&link.address()).after_sending(true)), caller),
             }

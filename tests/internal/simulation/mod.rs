@@ -9,7 +9,7 @@
 #[path = "../../chaos/checker/mod.rs"]
 mod checker;
 #[allow(dead_code)]
-#[path = "../../chaos/history.rs"]
+#[path = "../../chaos/history/mod.rs"]
 mod history;
 #[path = "../../chaos/workload/mod.rs"]
 mod workload;
@@ -62,6 +62,7 @@ fn setup(seed: u64) -> Setup {
         redlock_masters,
         longest_lease: workload::LONGEST_LEASE,
         semaphore_limit: 3,
+        has_recipes: false,
     }
 }
 

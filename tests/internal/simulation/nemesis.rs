@@ -14,8 +14,9 @@ use super::process::Process;
 use super::world::World;
 use super::{STORM, WORKERS};
 
-const NETWORK_FAULTS: [Fault; 7] = [
+const NETWORK_FAULTS: [Fault; 8] = [
     Fault::Delay,
+    Fault::DelayReplies,
     Fault::LoseRequests,
     Fault::LoseReplies,
     Fault::Repeat,
@@ -96,6 +97,12 @@ async fn spoil_network(world: &Arc<World>, process: &mut Process, rng: &mut Rng)
         1 => {
             linger(rng).await;
             kill(world, process, rng);
+        }
+        // A lease that was last renewed over a slow network then has to run out.
+        _ if fault == Fault::DelayReplies => {
+            linger(rng).await;
+            links.iter().for_each(|link| link.set_fault(Some((Fault::LoseRequests, 1.0))));
+            linger(rng).await;
         }
         _ => linger(rng).await,
     }

@@ -230,6 +230,7 @@ async fn a_restart_is_seen_through_a_proxy_that_keeps_its_connections() {
     relays.to(&masters[2]).refuse();
     let a = connect(Client::builder(Redlock::new(relays.endpoint().urls()).max_ttl(MAX_TTL))).await;
     let proxies = join_all(masters.iter().map(|master| lasting_proxy(master.addr()))).await;
+    let proxies = proxies.iter().map(|addr| format!("redis://{addr}"));
     let b = connect(Client::builder(Redlock::new(proxies).max_ttl(MAX_TTL))).await;
     take(&b.mutex("other")).await.release().await.unwrap();
 

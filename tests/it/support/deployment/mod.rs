@@ -18,6 +18,7 @@ pub use relays::Relays;
 pub use sentinel::MASTER_NAME;
 use twemproxy::Twemproxy;
 
+use super::lasting_proxy::lasting_proxy;
 use super::raw::Raw;
 use super::wait::eventually;
 
@@ -152,7 +153,13 @@ impl Deployment {
             Some(proxy) => vec![proxy.addr()],
             None => self.servers.iter().chain(&self.sentinels).map(Server::addr).collect(),
         };
-        Relays::start(self, &addrs)
+        Relays::start(self, addrs.into_iter().map(|addr| (addr, addr)))
+    }
+
+    /// The same, but between each relay and its server is a [`lasting_proxy`].
+    pub async fn relays_to_lasting_proxies(&self) -> Relays {
+        let route = async |server: &Server| (server.addr(), lasting_proxy(server.addr()).await);
+        Relays::start(self, join_all(self.servers.iter().map(route)).await)
     }
 
     fn endpoint_through(&self, route: impl Fn(SocketAddr) -> SocketAddr) -> Endpoint {

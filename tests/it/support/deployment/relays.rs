@@ -16,8 +16,9 @@ pub struct Relays {
 }
 
 impl Relays {
-    pub(super) fn start(deployment: &Deployment, addrs: &[SocketAddr]) -> Self {
-        let relays: Vec<_> = addrs.iter().map(|&addr| (addr, Relay::start(addr).unwrap())).collect();
+    /// Each route is the address of a node, and the address by which its relay reaches it.
+    pub(super) fn start(deployment: &Deployment, routes: impl IntoIterator<Item = (SocketAddr, SocketAddr)>) -> Self {
+        let relays: Vec<_> = routes.into_iter().map(|(node, by)| (node, Relay::start(by).unwrap())).collect();
         if matches!(deployment.topology, Topology::Sentinel | Topology::Cluster | Topology::ReplicatedCluster) {
             for (_, relay) in &relays {
                 for (real, other) in &relays {

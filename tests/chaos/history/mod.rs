@@ -2,6 +2,8 @@
 //!
 //! In the chaos run each process appends to a file of its own, one JSON record to a line.
 
+pub mod recipes;
+
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, fs, io};
@@ -50,6 +52,7 @@ pub enum Event {
     /// `lost()` did not wake, although the lease was over.
     Overslept(CallId),
     StepFailed(CallId, Step, Failure),
+    Recipe(recipes::Event),
     /// Timed at its end.
     Fault(Fault),
     /// The process did not run, from this time until the record's.
@@ -81,6 +84,8 @@ pub struct Setup {
     /// No lease is longer. On Redlock it is `max_ttl`.
     pub longest_lease: Duration,
     pub semaphore_limit: u32,
+    /// The workers also use the recipes and `redisson` locks, which the simulated network does not carry.
+    pub has_recipes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -121,6 +126,13 @@ pub enum Style {
     Read,
     Group,
     Semaphore,
+    Redisson,
+    /// The office of an election.
+    Elected,
+    /// These three are the leases that recipes give to their work.
+    Batch,
+    Submission,
+    Job,
 }
 
 /// Whom a hold may share its name with.
@@ -199,6 +211,16 @@ impl Style {
             styles.extend([Fair, Priority, Semaphore]);
         }
         styles
+    }
+
+    /// Those that have tasks of their own, where the run has recipes.
+    pub fn of_recipes(setup: &Setup) -> &'static [Self] {
+        use Style::*;
+        match setup {
+            Setup { has_recipes: false, .. } => &[],
+            Setup { redlock_masters: Some(_), .. } => &[Elected, Batch],
+            _ => &[Elected, Batch, Submission, Job, Redisson],
+        }
     }
 
     /// Whether the tasks of one worker share a place in the queue, and pass the lock among themselves.

@@ -1,0 +1,108 @@
+//! The part of the history that is about recipes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Failure, Process, Time};
+
+/// For how long a [`CacheKey::Local`] value is kept in a process.
+pub const LOCAL_FOR: Duration = Duration::from_millis(200);
+/// What each stock is created with, and what its one restocking adds.
+pub const STOCK_UNITS: u64 = 30;
+pub const RESTOCK_UNITS: u64 = 10;
+pub const LIMIT_PER_BUYER: u64 = 4;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// Timed before the call.
+    Asked(CallId, Request),
+    /// Timed after the call.
+    Answered(CallId, Answer),
+    /// Work for these calls has begun, under the lease of `hold`.
+    Started { hold: CallId, calls: Vec<CallId> },
+    /// The work under this hold has had its effect, and is about to return its result.
+    Finished(CallId),
+    /// The worker's stream of an election's changes showed this leader.
+    SawLeader { process: Process, term: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Read(Vec<CacheKey>),
+    Invalidate(CacheKey),
+    Set(CacheKey),
+    /// A call to `idempotent`.
+    Submit {
+        key: u64,
+        fingerprint: u8,
+    },
+    /// An item for the batcher. The item is the id of the call.
+    Item,
+    Tick(u64),
+    /// A step on the stock of this number.
+    Stock(u64, StockStep),
+}
+
+/// Each key has its own options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CacheKey {
+    Plain,
+    FailOpen,
+    Local,
+    /// It has no options, and is read through `cache_many` with [`Plain`](Self::Plain).
+    Second,
+}
+
+/// A cached value says where it came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// A load read it from its source at this time.
+    Loaded(Time),
+    Set(CallId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StockStep {
+    Create,
+    Restock,
+    Reserve(Order),
+    Confirm(Order),
+    Cancel(Order),
+    Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Order {
+    pub id: CallId,
+    pub buyer: u8,
+    pub units: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// The call did what it was asked to.
+    Done,
+    /// Another call had done it, or was doing it.
+    Duplicate,
+    /// One for each key that was read.
+    Values(Vec<Origin>),
+    /// The result that the work gave for this call of a submission, or for this item of a batch.
+    ResultOf(CallId),
+    Mismatch,
+    Reserved,
+    Confirmed,
+    /// The reservation has expired or was cancelled.
+    Ended,
+    /// The stock is sold out, or the buyer is at the limit.
+    Refused,
+    /// The stock has no such reservation.
+    Unknown,
+    Counts {
+        available: u64,
+        reserved: u64,
+        sold: u64,
+    },
+    Failed(Failure),
+    Cancelled,
+}
