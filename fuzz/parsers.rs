@@ -1,4 +1,4 @@
-//! Fuzzes the parser that `PARSER` names, with the checks of `src/properties/parsers`.
+//! Fuzzes the parser that `PARSER` names, with the checks of `tests/internal/parsers`.
 
 #![no_main]
 

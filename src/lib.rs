@@ -70,4 +70,4 @@ pub use handles::{health, inspect, kind};
 pub use redlock::Redlock;
 #[cfg(feature = "tls")]
 pub use store::redis::Tls;
-pub use store::{Credentials, Memory, Target};
+pub use store::{Credentials, CredentialsRequest, Memory, Target};

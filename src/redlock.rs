@@ -18,7 +18,8 @@
 //! server, with fences that rise across changing majorities. Semaphores are
 //! [`Unsupported`](crate::ErrorKind::Unsupported), because majorities of
 //! permits need not overlap (two permits on three masters admit three holders).
-//! So are `fair` and `priority`, because no queue spans the masters.
+//! So are `fair` and `priority`, because no queue spans the masters, and `redisson`
+//! and the recipes that keep a record, because they need one master.
 //!
 //! A master that restarts may forget a lock. Until it has been up for
 //! [`max_ttl`](Redlock::max_ttl), or if it denies INFO, its vote for a new

@@ -45,7 +45,7 @@ local function open_stock(key, expiries, names)
     return nil, head and 'unreadable' or 'missing'
   end
   stock.available, stock.reserved, stock.sold = tonumber(available), tonumber(reserved), tonumber(sold)
-  stock.next_expiry, stock.had_index = tonumber(next_expiry), reserved ~= '0'
+  stock.next_expiry = tonumber(next_expiry)
   return stock
 end
 
@@ -104,7 +104,8 @@ local function sweep(stock)
     if reservation and reservation.state == 'r' then
       expired[#expired + 1], buyers[#buyers + 1] = reservation, reservation.buyer
     else
-      stock.settled[#stock.settled + 1] = id
+      -- A member too many goes now, since a step of this call may reserve its id and index it again.
+      redis.call('ZREM', stock.expiries, id)
     end
   end
   if buyers[1] then
@@ -128,9 +129,9 @@ local function save(stock, must_write)
   end
   if stock.indexed[1] then
     redis.call('ZADD', stock.expiries, unpack(stock.indexed))
-    local left = not stock.had_index and redis.call('PTTL', stock.key)
-    if left and left > 0 then
-      redis.call('PEXPIRE', stock.expiries, int(left))
+    local left = redis.call('PTTL', stock.expiries) == -1 and redis.call('PTTL', stock.key)
+    if left and left >= 0 then
+      redis.call('PEXPIRE', stock.expiries, int(math.max(left, 1)))
     end
   end
   local head = string.format('rl1 %d %d %d %d', stock.available, stock.reserved, stock.sold, stock.next_expiry)

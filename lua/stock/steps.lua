@@ -42,13 +42,13 @@ end
 
 -- confirm
 --   fields   r:<id>
---   replies  confirmed | expired | cancelled | unknown
+--   replies  confirmed | expired | cancelled | not_found
 function steps.confirm(stock, _, id)
   local reservation = find_reservation(stock, id)
   if reservation and reservation.state == 'r' then
     move(stock, reservation, 's')
   end
-  return reservation and STATES[reservation.state] or 'unknown'
+  return reservation and STATES[reservation.state] or 'not_found'
 end
 
 -- cancel: an id that has no reservation gets a cancelled one of no units, in case its reserve is still to come.
@@ -67,14 +67,18 @@ function steps.cancel(stock, _, id)
 end
 
 -- add <units>
---   fields   a:<id>, and in place of a second field the call's token
+--   fields   a:<id>, and in place of a second field "<token of the call> <token that made the stock>"
 --   replies  added        by this call, now or already
 --            repeated     by another call
 --            mismatch     another call added another number of units
 --            too_many     the stock would pass 2^53 - 1
-function steps.add(stock, terms, id, token)
+--            missing      the request is late, and the stock that it was for has been replaced
+function steps.add(stock, terms, id, tokens)
+  local token, maker = string.match(tokens, '^(%S+) (%S+)$')
   local units, by = string.match(stock.fields[id] or '', '^(%d+) (.*)$')
-  if units then
+  if field(stock, 'made') ~= maker then
+    return 'missing'
+  elseif units then
     return tonumber(units) ~= terms.units and 'mismatch' or by == token and 'added' or 'repeated'
   elseif terms.units > MAX_UNITS - (stock.available + stock.reserved + stock.sold) then
     return 'too_many'

@@ -31,12 +31,14 @@ pub enum ErrorKind {
     /// Another caller was still loading the value when the wait for it ended, or a load or a submission's work took
     /// longer than it was allowed.
     TimedOut,
-    /// As many tasks of this client already wait as [`max_waiters`](crate::Lock::max_waiters) allows. Trying
-    /// later may work.
+    /// As many tasks of this client already wait as [`max_waiters`](crate::Lock::max_waiters) allows, or as many
+    /// items as a batcher's [`max_pending`](crate::recipes::Batcher::max_pending). Trying later may work.
     Overloaded,
     /// A load of this cached value has just failed, so nobody loads it until [`fail_for`](crate::recipes::Cache::fail_for)
     /// has passed.
     LoadFailed,
+    /// Redis does not have the [stock](crate::recipes::Stock) that the call names.
+    NotFound,
 }
 
 /// An error with a [kind](Self::kind) to branch on and a message that names
@@ -68,19 +70,19 @@ impl Error {
     /// let outage = Error::new(ErrorKind::Unavailable, "Redis is down");
     /// assert_eq!(outage.kind(), ErrorKind::Unavailable);
     /// ```
-    pub fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, message: message.into(), may_have_run_on: 0, from_replica: false, cause: None }
+    pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        Self { kind, message: message.as_ref().into(), may_have_run_on: 0, from_replica: false, cause: None }
     }
 
-    pub(crate) fn invalid(message: impl Into<Arc<str>>) -> Self {
+    pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    pub(crate) fn unavailable(message: impl Into<Arc<str>>) -> Self {
+    pub(crate) fn unavailable(message: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    pub(crate) fn unsupported(message: impl Into<Arc<str>>) -> Self {
+    pub(crate) fn unsupported(message: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 

@@ -29,7 +29,10 @@ impl Builder {
     }
 
     /// See [`crate::Builder::credentials`]. The provider runs on the client's thread, so it must not block.
-    pub fn credentials<Fetch, E>(self, provider: impl Fn(String) -> Fetch + Send + Sync + 'static) -> Self
+    pub fn credentials<Fetch, E>(
+        self,
+        provider: impl Fn(crate::CredentialsRequest) -> Fetch + Send + Sync + 'static,
+    ) -> Self
     where
         Fetch: Future<Output = Result<crate::Credentials, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,

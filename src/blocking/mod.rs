@@ -11,7 +11,9 @@
 //! ```
 //!
 //! Each client has one thread, which does all its I/O and renews its locks. The
-//! types here mirror the async ones, and share their errors, tickets and owners.
+//! types here mirror the async ones, and share their errors, tickets and owners. They
+//! leave out what needs a task or a stream, such as `get_or_spawn` and an election's
+//! `changes`, and the tower layer's records.
 //!
 //! Nothing here panics inside a tokio runtime. But a call that waits blocks its
 //! thread, and so every task on that thread, which may include the one that

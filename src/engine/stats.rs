@@ -27,7 +27,7 @@ pub struct NameStats {
     /// How many holds it [retains](crate::Lock::retain_for) that no guard is using.
     pub retained: usize,
     /// How many of its tasks wait.
-    pub waiters: usize,
+    pub waiting: usize,
     /// How long the oldest of them has waited. It is zero if none waits.
     pub longest_wait: Duration,
 }
@@ -66,7 +66,7 @@ impl Engine {
             }
             if let (waiters @ 1.., longest_wait) = queue.waiting() {
                 let name = names.entry(queue.name().into()).or_default();
-                (name.waiters, name.longest_wait) = (waiters, longest_wait);
+                (name.waiting, name.longest_wait) = (waiters, longest_wait);
             }
         }
         Stats { names, backlog: self.store.backlog() }

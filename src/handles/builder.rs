@@ -122,18 +122,21 @@ impl Builder {
     /// use std::time::Duration;
     /// use redlatch::{Client, Credentials};
     ///
-    /// let builder = Client::builder("redis://app@cache:6379").credentials(|_server| async {
+    /// let builder = Client::builder("redis://app@cache:6379").credentials(|_request| async {
     ///     let token = tokio::fs::read_to_string("/run/secrets/redis").await?;
     ///     std::io::Result::Ok(Credentials::new(token.trim()).expires_in(Duration::from_secs(600)))
     /// });
     /// ```
-    pub fn credentials<Fetch, E>(mut self, provider: impl Fn(String) -> Fetch + Send + Sync + 'static) -> Self
+    pub fn credentials<Fetch, E>(
+        mut self,
+        provider: impl Fn(crate::CredentialsRequest) -> Fetch + Send + Sync + 'static,
+    ) -> Self
     where
         Fetch: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let fetch = move |server| {
-            let fetching = provider(server);
+        let fetch = move |request| {
+            let fetching = provider(request);
             async { fetching.await.map_err(Into::<ProviderError>::into) }.boxed()
         };
         self.options.credentials = Some(Provider(Arc::new(fetch)));

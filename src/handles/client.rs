@@ -215,7 +215,7 @@ impl Client {
     /// # let client = redlatch::Client::in_memory();
     /// let _guard = client.mutex("stock:42").lock().await?;
     /// let stock = client.stats().names["stock:42"];
-    /// assert_eq!((stock.holders, stock.waiters), (1, 0));
+    /// assert_eq!((stock.holders, stock.waiting), (1, 0));
     /// # Ok(()) }
     /// ```
     pub fn stats(&self) -> Stats {

@@ -35,7 +35,7 @@ pub struct Blocked {
     /// The [`Owner`](crate::Owner) that waits.
     pub owner: String,
     /// The lock that it waits for.
-    pub name: String,
+    pub waits_for: String,
     /// Who holds that. Its `party` is the other owner.
     pub holder: Holder,
 }
@@ -44,7 +44,7 @@ impl Deadlock {
     /// The name of the youngest hold. To [force](Client::force_release) that one undoes the least work.
     #[must_use]
     pub fn youngest(&self) -> &str {
-        self.cycle.first().map_or("", |blocked| &blocked.name)
+        self.cycle.first().map_or("", |blocked| &blocked.waits_for)
     }
 }
 
@@ -56,7 +56,7 @@ impl fmt::Display for Deadlock {
 
 impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { owner, name, holder: Holder { party, process, host, .. } } = self;
+        let Self { owner, waits_for: name, holder: Holder { party, process, host, .. } } = self;
         let other = party.as_deref().unwrap_or_default();
         write!(f, "{owner:?} waits for {name:?}, which {other:?} holds in process {process} on {host:?}")
     }
@@ -75,7 +75,7 @@ impl Wait {
 
     fn is_unchanged(&self, later: &Self) -> bool {
         let (this, that) = (&self.blocked, &later.blocked);
-        (self.waiter, &this.name, this.holder.fence) == (later.waiter, &that.name, that.holder.fence)
+        (self.waiter, &this.waits_for, this.holder.fence) == (later.waiter, &that.waits_for, that.holder.fence)
     }
 }
 
@@ -105,19 +105,24 @@ impl Client {
     ///
     /// Only [those of any request](crate::Client#errors).
     pub async fn deadlocks(&self) -> Result<Vec<Deadlock>> {
-        self.deadlocks_among(names(self.engine(), "*").await?).await
+        self.find_deadlocks(names(self.engine(), "*").await?).await
     }
 
     /// The same, for the command, which has found the names by itself.
+    #[cfg(feature = "cli")]
     #[doc(hidden)]
     #[allow(clippy::missing_errors_doc)]
     pub async fn deadlocks_among(&self, names: BTreeSet<String>) -> Result<Vec<Deadlock>> {
+        self.find_deadlocks(names).await
+    }
+
+    async fn find_deadlocks(&self, names: BTreeSet<String>) -> Result<Vec<Deadlock>> {
         let first = self.waits_for(names).await?;
         if cycles(first.clone()).is_empty() {
             return Ok(Vec::new());
         }
         tokio::time::sleep(BETWEEN_LOOKS).await;
-        let mut second = self.waits_for(first.iter().map(|wait| wait.blocked.name.clone()).collect()).await?;
+        let mut second = self.waits_for(first.iter().map(|wait| wait.blocked.waits_for.clone()).collect()).await?;
         let first: BTreeMap<_, _> = first.iter().map(|wait| (wait.waiter, wait)).collect();
         second.retain(|wait| first.get(&wait.waiter).is_some_and(|earlier| earlier.is_unchanged(wait)));
         Ok(cycles(second))
@@ -143,7 +148,8 @@ fn waits_in(name: &str, Listing { holders, waiters, .. }: Listing) -> Vec<Wait> 
     };
     let others = waiters.iter().filter(|waiter| owner_of(&waiter.hold) != owner_of(&held.hold));
     let wait = |hold: &HoldInfo| {
-        let blocked = Blocked { owner: owner_of(hold)?.to_string(), name: name.into(), holder: holder(held.clone()) };
+        let blocked =
+            Blocked { owner: owner_of(hold)?.to_string(), waits_for: name.into(), holder: holder(held.clone()) };
         Some(Wait { blocked, waiter: hold.token.waiter_id() })
     };
     others.filter_map(|waiter| wait(&waiter.hold)).collect()
@@ -162,7 +168,7 @@ fn cycles(waits: Vec<Wait>) -> Vec<Deadlock> {
             let youngest = (0..cycle.len()).max_by_key(|&at| cycle[at].holder.since).unwrap_or(0);
             cycle.rotate_left(youngest);
             path.drain(..).for_each(|wait| by_owner.entry(wait.blocked.owner.clone()).or_default().push(wait));
-            by_owner.values_mut().for_each(|waits| waits.retain(|wait| wait.blocked.name != cycle[0].name));
+            by_owner.values_mut().for_each(|waits| waits.retain(|wait| wait.blocked.waits_for != cycle[0].waits_for));
             found.push(Deadlock { cycle });
         } else if let Some(next) = by_owner.get_mut(&owner).and_then(Vec::pop) {
             path.push(next);

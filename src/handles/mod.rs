@@ -1,4 +1,4 @@
-//! The public types. They check nothing and decide nothing: the engine does.
+//! The public types. Those that take locks are thin, and leave every decision to the engine.
 
 pub(crate) mod builder;
 pub(crate) mod client;

@@ -100,33 +100,36 @@ impl Job {
         scheduled: impl Into<SystemTime>,
         work: impl FnOnce(Lease) -> Work,
     ) -> Result<Option<Work::Output>> {
-        Ok(self.offer_tick(scheduled.into(), work).await?.flatten())
-    }
-
-    /// The same for the command, which tells a tick that was taken, `None`, from one that was skipped, `Some(None)`.
-    #[doc(hidden)]
-    #[allow(clippy::missing_errors_doc)]
-    pub async fn offer_tick<Work: Future>(
-        &self,
-        scheduled: SystemTime,
-        work: impl FnOnce(Lease) -> Work,
-    ) -> Result<Option<Option<Work::Output>>> {
-        limits::check_span("keep_for", self.keep_for, KEEP)?;
-        let handle = RecordHandle::new(self.client.engine(), "job", &self.name)?
-            .with_max_waiters(self.max_waiters)?
-            .needing_records("remember a job's ticks on")?;
+        let handle = self.handle()?;
         let spec = handle.mutex(None, with_ttl(self.ttl))?;
         let _work = handle.engine.begin()?;
 
         // The tick first, so that the lock is busy only while a tick really runs.
-        if !self.take_tick(&handle, scheduled).await? {
+        if !self.take_tick(&handle, scheduled.into()).await? {
             return Ok(None);
         }
         let Some(guard) = handle.lock(&spec, Wait::For(self.wait_for_previous)).await? else {
             telemetry::tick_skipped(&self.name);
-            return Ok(Some(None));
+            return Ok(None);
         };
-        handle.engine.gate.admit(guard.run(work)).await.map(|output| Some(Some(output)))
+        handle.engine.gate.admit(guard.run(work)).await.map(Some)
+    }
+
+    /// Only takes the tick. It is for the command, which runs under a lock of its own.
+    #[cfg(feature = "cli")]
+    #[doc(hidden)]
+    #[allow(clippy::missing_errors_doc)]
+    pub async fn claim_tick(&self, scheduled: SystemTime) -> Result<bool> {
+        let handle = self.handle()?;
+        let _work = handle.engine.begin()?;
+        self.take_tick(&handle, scheduled).await
+    }
+
+    fn handle(&self) -> Result<RecordHandle> {
+        limits::check_span("keep_for", self.keep_for, KEEP)?;
+        RecordHandle::new(self.client.engine(), "job", &self.name)?
+            .with_max_waiters(self.max_waiters)?
+            .needing_records("remember a job's ticks on")
     }
 
     async fn take_tick(&self, handle: &RecordHandle, scheduled: SystemTime) -> Result<bool> {

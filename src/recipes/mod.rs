@@ -50,10 +50,12 @@ pub use self::cache::{Cache, CacheMany};
 pub use self::commit::{Committed, Writes};
 pub use self::election::{Candidate, Changes, Election, Leader};
 pub use self::fenced::FencedValue;
+#[cfg(any(feature = "tower", feature = "cli"))]
+pub use self::idempotent::HttpSubmission;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use self::idempotent::http_key::http_key;
-pub use self::idempotent::{Idempotent, Recorded, Submission};
+pub use self::idempotent::{Idempotent, Progress, Recorded, Submission};
 pub use self::job::Job;
 pub use self::stock::Stock;
 #[cfg(feature = "json")]

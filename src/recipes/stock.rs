@@ -15,7 +15,7 @@ use crate::base::telemetry::TimedCall;
 use crate::handles::client::Client;
 use crate::store::{
     Found, ListedReservation, MAX_UNITS, Pending, RecordStore, Reservation, StockAnswer, StockCounts, StockCursor,
-    StockReply, StockStep, Written,
+    StockReply, StockStep, Token, Written,
 };
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(15 * 60);
@@ -61,7 +61,8 @@ impl Default for SoldOutHints {
 ///
 /// | Kind | When |
 /// |---|---|
-/// | [`Conflict`](ErrorKind::Conflict) | Redis has no such stock, or has other data in one of its keys. Nothing was changed. |
+/// | [`NotFound`](ErrorKind::NotFound) | Redis has no such stock. It was never created, or it was removed or lost. |
+/// | [`Conflict`](ErrorKind::Conflict) | Redis has other data in one of the stock's keys. Nothing was changed. |
 /// | [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) | A change got no answer, or too few replicas confirmed it. |
 ///
 /// A change that failed in the second way, or was cancelled, may have been made. Call again with the same id to find out.
@@ -164,6 +165,8 @@ impl Stock {
     /// Returns the units of a reservation to the stock, even if it was confirmed. An id that has not been reserved yet
     /// stays cancelled when its [`reserve`](Self::reserve) arrives.
     ///
+    /// So once a payment has begun, cancel only if you also refund it. A reservation that is left alone expires.
+    ///
     /// # Errors
     ///
     /// [Those of any call](Self#errors).
@@ -181,7 +184,9 @@ impl Stock {
     pub async fn add(&self, id: &str, units: u64) -> Result<bool> {
         let add = async {
             let (name, token) = (&self.name, self.handle()?.engine.new_token());
-            match self.run(StockStep::Add { id, units, token }).await? {
+            check_id(id).and(check_units(units))?;
+            let made_by = self.maker().await?.ok_or_else(|| self.missing())?;
+            match self.run(StockStep::Add { id, units, token, made_by }).await? {
                 StockAnswer::Added(by_this_call) => Ok(by_this_call),
                 StockAnswer::TooMany => {
                     Err(Error::invalid(format!("{units} more units would take the stock {name:?} past {MAX_UNITS}")))
@@ -248,7 +253,7 @@ impl Stock {
     pub async fn remove(&self) -> Result<bool> {
         let remove = async {
             let key = &self.handle()?.key;
-            let made_by = self.write(|records| records.remove_stock(key, None)).await?;
+            let made_by = self.maker().await?;
             if made_by.is_some() {
                 self.write(|records| records.remove_stock(key, made_by)).await?;
             }
@@ -296,6 +301,13 @@ impl Stock {
         }
     }
 
+    /// The token of the call that made the stock, if there is one.
+    async fn maker(&self) -> Result<Option<Token>> {
+        let handle = self.handle()?;
+        let _work = handle.engine.begin()?;
+        Ok(handle.retry(0, |records| records.remove_stock(&handle.key, None)).await?.outcome)
+    }
+
     async fn on_reservation(&self, step: StockStep<'_>) -> Result<Reservation> {
         match self.run(step).await? {
             StockAnswer::Reservation(reservation) => Ok(reservation),
@@ -338,7 +350,7 @@ impl Stock {
 
     fn missing(&self) -> Error {
         let message = format!("there is no stock {:?}: it was never created, or it was removed or lost", self.name);
-        Error::new(ErrorKind::Conflict, message)
+        Error::new(ErrorKind::NotFound, message)
     }
 }
 
@@ -352,16 +364,21 @@ impl fmt::Debug for Stock {
     }
 }
 
+fn check_id(id: &str) -> Result<()> {
+    limits::check_bytes("id", id, limits::NAME_BYTES)
+}
+
+fn check_units(units: u64) -> Result<()> {
+    limits::check_number("units", units, 1..=MAX_UNITS)
+}
+
 fn check(step: StockStep<'_>) -> Result<()> {
-    let check_id = |id| limits::check_bytes("id", id, limits::NAME_BYTES);
-    let check_units = |units| limits::check_number("units", units, 1..=MAX_UNITS);
     match step {
         StockStep::Reserve { id, buyer, units, .. } => {
             check_id(id).and(limits::check_bytes("buyer", buyer, limits::NAME_BYTES)).and(check_units(units))
         }
         StockStep::Confirm(id) | StockStep::Cancel(id) => check_id(id),
-        StockStep::Add { id, units, .. } => check_id(id).and(check_units(units)),
-        StockStep::Count => Ok(()),
+        StockStep::Add { .. } | StockStep::Count => Ok(()),
     }
 }
 
@@ -378,6 +395,6 @@ fn outcome_of(reservation: &Reservation) -> &'static str {
         Reservation::SoldOut => "sold_out",
         Reservation::OverLimit => "over_limit",
         Reservation::Mismatch => "mismatch",
-        Reservation::Unknown => "unknown",
+        Reservation::NotFound => "not_found",
     }
 }

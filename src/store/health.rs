@@ -7,6 +7,7 @@ use crate::base::error::Error;
 
 /// How well a server, or a whole deployment, serves locks. The better is the lesser.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum State {
     /// All is well.
     Ready,

@@ -29,7 +29,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-pub use self::credentials::Credentials;
+pub use self::credentials::{Credentials, CredentialsRequest};
 pub(crate) use self::credentials::{Provider, ProviderError};
 pub(crate) use self::health::Checked;
 pub use self::health::{Health, ServerHealth, State};

@@ -122,7 +122,7 @@ pub(crate) enum Commit {
 #[derive(Clone, Copy)]
 pub(crate) enum Unconfirmed<'a> {
     Submission { fingerprint: &'a str, kept: bool },
-    CachedValue,
+    CachedValue(&'a [u8]),
     FencedWrite(Token),
     Commit { receipt: &'a str },
 }

@@ -12,8 +12,8 @@ pub(crate) const MAX_UNITS: u64 = (1 << 53) - 1;
 ///
 /// | Call | Gives |
 /// |---|---|
-/// | [`reserve`](crate::recipes::Stock::reserve) | any but `Unknown` |
-/// | [`confirm`](crate::recipes::Stock::confirm) | `Confirmed`, `Expired`, `Cancelled` or `Unknown` |
+/// | [`reserve`](crate::recipes::Stock::reserve) | any but `NotFound` |
+/// | [`confirm`](crate::recipes::Stock::confirm) | `Confirmed`, `Expired`, `Cancelled` or `NotFound` |
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use = "the buyer may not have the units"]
@@ -33,7 +33,7 @@ pub enum Reservation {
     /// The id is in use for another buyer, or for another number of units.
     Mismatch,
     /// No reservation has this id.
-    Unknown,
+    NotFound,
 }
 
 /// Where the units of a stock are. Their sum is always what was put in.
@@ -75,11 +75,13 @@ pub(crate) enum StockStep<'a> {
     },
     Confirm(&'a str),
     Cancel(&'a str),
-    /// The token tells a resend of this call from another call with the same id.
+    /// The token tells a resend of this call from another call with the same id. The step applies only to the stock
+    /// that `made_by` made, so a late copy adds nothing to a later one.
     Add {
         id: &'a str,
         units: u64,
         token: Token,
+        made_by: Token,
     },
     Count,
 }

@@ -7,7 +7,7 @@ use redlatch::testing::Server;
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::fixtures::patient_client;
+use crate::fixtures::{gives, patient_client};
 use crate::raw::Raw;
 use crate::recorded::assert_unchanged;
 use crate::wait::{eventually, secs, within};
@@ -109,6 +109,11 @@ async fn the_exit_codes_are_as_recorded() {
         ("the output cannot be written", to_a_full_disk),
         ("status of a free lock", on(&server, &["status", "free"])),
         ("release of a free lock", on(&server, &["release", "--force", "free"])),
+        ("the first call of a period", on(&server, &["run", "--every", "366d", "j", "--", "sh", "-c", "exit 3"])),
+        ("a period that is taken", on(&server, &["run", "--every", "366d", "j", "--", "false"])),
+        ("a period whose lock is busy", on(&server, &["run", "--every", "1m", "busy", "--", "true"])),
+        ("lookup of a key with no record", on(&server, &["lookup", "none"])),
+        ("forget of a key with no record", on(&server, &["forget", "none"])),
         ("doctor has only warnings", on(&server, &["doctor"])),
     ] {
         codes += &format!("{:>3}  {case}\n", finish(&mut command).await.status.code().unwrap());
@@ -145,6 +150,14 @@ async fn the_variables_and_the_json_are_as_recorded() {
     for args in [["status", "held"], ["status", "foreign"], ["list", "permits"]] {
         let json = printed(on(&server, &[args[0], args[1], "--json"])).await;
         lines.extend(shape(&format!("{} ", args.join(" ")), &serde_json::from_str(&json).unwrap()));
+    }
+    client.stock("k").create(1).await.unwrap();
+    client.cache("k").set(&"a page".to_owned()).await.unwrap();
+    drop(client.idempotent("k").run(|_| gives("placed")).await.unwrap());
+    for args in ["lookup k", "status --recipe stock k", "status --recipe cache k", "list --recipe idempotent k", "top"]
+    {
+        let json = printed(on(&server, &Vec::from_iter(args.split(' ').chain(["--json"])))).await;
+        lines.extend(shape(&format!("{args} "), &serde_json::from_str(&json).unwrap()));
     }
     for side in ["--read", "--write"] {
         let variables = printed(on(&server, &["run", side, "job", "--", "env"])).await;

@@ -59,6 +59,9 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(client.idempotent("key").run(never_runs));
     send(client.idempotent("key").lookup::<String>());
     send(client.idempotent("key").forget());
+    send(client.http_submission("key").lookup());
+    send(client.http_submission("key").forget());
+    send(client.force_release_redisson("name"));
     send(client.batcher(|_, items: Vec<u8>, _| async { Ok::<_, ()>(items) }).submit("name", 0));
     let stock = client.stock("name");
     send(stock.create(1));

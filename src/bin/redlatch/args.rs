@@ -142,7 +142,7 @@ pub struct Run {
     /// How long the lock outlasts a holder that dies
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
     pub ttl: Duration,
-    /// Give up after this long [default: wait for ever]
+    /// Give up after this long; with --every, at once unless this is given [default: wait for ever]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub wait: Option<Duration>,
     /// Give up at once if the lock is busy
@@ -152,7 +152,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub min_hold: Option<Duration>,
     /// For cron: run once in each period of this length, on whichever machine is first
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with_all = ["kind", "min_hold", "fair", "label"])]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with_all = ["kind", "min_hold"])]
     pub every: Option<Duration>,
     /// The time from TERM to KILL when the command must stop; never more than a quarter of the TTL
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]

@@ -61,7 +61,7 @@ fn waiter(waiter: &Waiter) -> Value {
 }
 
 pub fn deadlock(deadlock: &Deadlock) -> Value {
-    let blocked = |it: &Blocked| json!({ "owner": it.owner, "waits_for": it.name, "holder": holder(&it.holder) });
+    let blocked = |it: &Blocked| json!({ "owner": it.owner, "waits_for": it.waits_for, "holder": holder(&it.holder) });
     json!({ "cycle": deadlock.cycle.iter().map(blocked).collect::<Value>(), "youngest": deadlock.youngest() })
 }
 

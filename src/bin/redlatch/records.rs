@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use redlatch::diagnosis::Discovered;
-use redlatch::recipes::{Bytes, Idempotent};
+use redlatch::recipes::{Bytes, Recorded};
 use redlatch::{Client, ErrorKind};
 use serde_json::{Map, Value};
 
@@ -80,17 +80,15 @@ impl Recipe {
     async fn read(self, client: &Client, key: String) -> redlatch::Result<Option<Row>> {
         let fields = match self {
             Self::Stock => match client.stock(&key).counts().await {
-                Err(error) if error.kind() == ErrorKind::Conflict && error.to_string().starts_with("there is no") => {
-                    None
-                }
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
                 counts => Some(counts.map(|it| [it.available, it.reserved, it.sold].map(Field::Number))?),
             },
             Self::Cache => client.cache(&key).describe().await?.map(|(bytes, fresh_for)| {
                 let state = bytes.map_or("missing", |_| if fresh_for.is_zero() { "stale" } else { "fresh" });
                 [Field::Text(state.into()), Field::size(bytes), Field::Span(fresh_for)]
             }),
-            Self::Idempotent => read_submission(client.idempotent(&key)).await?,
-            Self::Http => read_submission(client.http_submission(&key)).await?,
+            Self::Idempotent => client.idempotent(&key).lookup().await?.map(fields_of),
+            Self::Http => client.http_submission(&key).lookup().await?.map(fields_of),
         };
         Ok(fields.map(|[first, second, third]| [Field::Text(key), first, second, third]))
     }
@@ -137,9 +135,7 @@ impl Recipe {
     }
 }
 
-async fn read_submission(handle: Idempotent) -> redlatch::Result<Option<[Field; 3]>> {
-    let recorded = handle.lookup::<Bytes>().await?;
-    let (state, _) = submission::state_of(recorded.as_ref());
-    Ok(recorded
-        .map(|it| [Field::Text(state.into()), Field::size(it.result.map(|it| it.len())), Field::Text(it.fingerprint)]))
+fn fields_of(recorded: Recorded<Bytes>) -> [Field; 3] {
+    let ((state, _), size) = (submission::state_of(Some(&recorded)), submission::result_of(&recorded).map(Bytes::len));
+    [Field::Text(state.into()), Field::size(size), Field::Text(recorded.fingerprint)]
 }

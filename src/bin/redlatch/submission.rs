@@ -2,7 +2,7 @@
 
 use clap::Args;
 use redlatch::Client;
-use redlatch::recipes::{Bytes, Idempotent, Recorded, http_key};
+use redlatch::recipes::{Bytes, HttpSubmission, Progress, Recorded, http_key};
 use serde_json::json;
 
 use crate::exit::Failure;
@@ -24,7 +24,7 @@ pub struct Submission {
     scope: Option<String>,
     /// The key is the ScopedKey that the layer gave its handler
     #[arg(long, conflicts_with = "http")]
-    scoped: bool,
+    scoped_key: bool,
 }
 
 /// A query is no part of the key, so it is dropped.
@@ -39,35 +39,42 @@ fn parse_request(text: &str) -> Result<(String, String), &'static str> {
 
 /// A word for JSON, and words to follow the key.
 pub fn state_of(recorded: Option<&Recorded<Bytes>>) -> (&'static str, &'static str) {
-    match recorded {
+    match recorded.map(|recorded| &recorded.progress) {
         None => ("none", "has no record"),
-        Some(Recorded { in_progress: true, .. }) => ("running", "is running"),
-        Some(Recorded { result: None, .. }) => ("unkept", "has run, but its result was not kept"),
-        Some(_) => ("done", "has run"),
+        Some(Progress::Running) => ("running", "is running"),
+        Some(Progress::Done(_)) => ("done", "has run"),
+        Some(_) => ("unkept", "has run, but its result was not kept"),
     }
 }
 
+pub fn result_of(recorded: &Recorded<Bytes>) -> Option<&Bytes> {
+    if let Progress::Done(result) = &recorded.progress { Some(result) } else { None }
+}
+
 impl Submission {
-    fn handle(&self, client: &Client) -> Idempotent {
+    /// It is `None` unless this is a request to the layer.
+    fn request(&self, client: &Client) -> Option<HttpSubmission> {
         let Some((method, path)) = &self.http else {
-            let scoped_key = self.key.trim().to_ascii_lowercase();
-            return if self.scoped { client.http_submission(scoped_key) } else { client.idempotent(&self.key) };
+            return self.scoped_key.then(|| client.http_submission(&self.key));
         };
         let [scope, identity] = [&self.scope, &self.identity].map(|text| text.as_deref().unwrap_or_default());
         // The header's value may be pasted with its quotes.
         let key = self.key.trim();
         let key = key.strip_prefix('"').and_then(|key| key.strip_suffix('"')).unwrap_or(key);
-        client.http_submission(http_key(scope, method, path, identity.as_bytes(), key.as_bytes()))
+        Some(client.http_submission(http_key(scope, method, path, identity.as_bytes(), key.as_bytes())))
     }
 
     pub async fn lookup(&self, client: &Client, as_json: bool) -> Result<(), Failure> {
-        let recorded = self.handle(client).lookup::<Bytes>().await?;
-        let (state, words) = state_of(recorded.as_ref());
-        let (fingerprint, result) = recorded.map(|recorded| (recorded.fingerprint, recorded.result)).unzip();
+        let recorded = match self.request(client) {
+            Some(request) => request.lookup().await?,
+            None => client.idempotent(&self.key).lookup().await?,
+        };
+        let ((state, words), fingerprint) = (state_of(recorded.as_ref()), recorded.as_ref().map(|it| &it.fingerprint));
         let (size, text) =
-            result.flatten().map(|bytes| (bytes.len(), String::from_utf8_lossy(&bytes).into_owned())).unzip();
+            recorded.as_ref().and_then(result_of).map(|bytes| (bytes.len(), String::from_utf8_lossy(bytes))).unzip();
         if as_json {
-            let record = json!({ "key": self.key, "state": state, "fingerprint": fingerprint, "result": text, "result_bytes": size });
+            let record =
+                json!({ "key": self.key, "state": state, "fingerprint": fingerprint, "result": text, "bytes": size });
             return print(json::text(&record));
         }
         let mut lines = vec![format!("{} {words}", self.key)];
@@ -78,7 +85,11 @@ impl Submission {
     }
 
     pub async fn forget(&self, client: &Client) -> Result<(), Failure> {
-        let result = if self.handle(client).forget().await? { "is forgotten" } else { "had no record" };
+        let had_record = match self.request(client) {
+            Some(request) => request.forget().await?,
+            None => client.idempotent(&self.key).forget().await?,
+        };
+        let result = if had_record { "is forgotten" } else { "had no record" };
         print(format!("{} {result}\n", escaped(&self.key)))
     }
 }

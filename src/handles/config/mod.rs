@@ -96,7 +96,7 @@ impl Config {
     ///
     /// Quotes and white space around a value are dropped. An empty variable counts as unset, except for the prefix. Those
     /// that do not start with `REDLATCH_` are passed over. So are `REDLATCH_NAME` and `REDLATCH_FENCE`, which `redlatch run`
-    /// sets, and the `REDLATCH_TEST_*` of the feature `testing`.
+    /// sets, `REDLATCH_RUN_*`, which a later release of it may set, and the `REDLATCH_TEST_*` of the feature `testing`.
     ///
     /// # Errors
     ///
@@ -118,6 +118,7 @@ impl Config {
     }
 
     /// Whether [`with_vars`](Self::with_vars) would refuse this name. The command only warns of one.
+    #[cfg(feature = "cli")]
     #[doc(hidden)]
     pub fn is_unknown_variable(name: &str) -> bool {
         field_of(name).is_some_and(|field| Self::default().set(&field, None).is_err())
@@ -192,7 +193,8 @@ impl Config {
 /// The field that a variable would set. It is `None` for a variable that is not meant as a setting.
 fn field_of(variable: &str) -> Option<String> {
     let name = variable.strip_prefix(VARIABLE_PREFIX)?;
-    (!matches!(name, "NAME" | "FENCE") && !name.starts_with("TEST_")).then(|| name.to_ascii_lowercase())
+    let is_reserved = matches!(name, "NAME" | "FENCE") || name.starts_with("RUN_") || name.starts_with("TEST_");
+    (!is_reserved).then(|| name.to_ascii_lowercase())
 }
 
 fn read_password(path: &Path) -> Result<Credentials> {

@@ -85,13 +85,22 @@ impl<'a> Change<'a> {
     async fn set(&self, body: Bytes) -> Result<()> {
         let (handle, size) = (&self.handle, body.len());
         self.terms.state.unsent.send(handle).await?;
-        let value =
-            NewValue { recalls_copies: true, ..self.terms.options.new_value(Some(body), &handle.engine.random) };
+        let value = NewValue {
+            recalls_copies: true,
+            ..self.terms.options.new_value(Some(body.clone()), &handle.engine.random)
+        };
         for _ in 0..MAX_SET_TRIES {
             let Some(guard) = self.take_lock().await? else { continue };
             let id = guard.raw.first.id();
             if handle.retry(size, |records| records.store_value(&handle.key, id, &value)).await? == Found::Held {
-                return handle.confirm(Unconfirmed::CachedValue).await;
+                // If it is gone, a failover or a later change took it. Either way the old value must not stay.
+                match handle
+                    .retry(size, |records| records.confirm(&handle.key, Unconfirmed::CachedValue(&body)))
+                    .await?
+                {
+                    Found::Held => return Ok(()),
+                    Found::Gone => break,
+                }
             }
         }
         self.invalidate().await

@@ -151,11 +151,16 @@ impl Load {
         let (Fill { handle, options, state, .. }, terms) = (&*self.fill, self.fill.terms());
         let covers = |entry: &Entry| options.covers_failure(entry) && !state.unsent.has(self.fill.name());
         let mut entry = self.last.clone().filter(covers)?;
-        if self.lock.is_some() && !terms.is_away(self.fill.name()) {
+        if !terms.is_away(self.fill.name()) {
             match handle.read().await.and_then(|reading| terms.entry(&handle.key, &reading)) {
+                // A load without a lock stores nothing, so its client's copy may be all that there is.
+                Ok(None) if self.lock.is_none() => entry = terms.copy(self.fill.name()).filter(covers)?,
                 Ok(stored) => entry = stored.filter(covers)?,
                 Err(error) => drop(terms.excuse(handle, error)),
             }
+        } else if self.lock.is_none() && self.fill.version.is_some() {
+            // A change that this client has heard of has removed its copy.
+            terms.copy(self.fill.name())?;
         }
         telemetry::load_covered(self.fill.spec.name());
         Some(Answer { entry, waited: false })

@@ -5,6 +5,8 @@
 
 #[cfg(any(feature = "tower", feature = "cli"))]
 pub(super) mod http_key;
+#[cfg(any(feature = "tower", feature = "cli"))]
+mod http_submission;
 mod record;
 mod recorder;
 
@@ -16,7 +18,9 @@ use futures_util::future::FutureExt;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout};
 
-pub use self::record::Recorded;
+#[cfg(any(feature = "tower", feature = "cli"))]
+pub use self::http_submission::HttpSubmission;
+pub use self::record::{Progress, Recorded};
 use self::recorder::Recorder;
 use super::handle::{DAY, KEEP, RecordHandle, for_takeover};
 use super::value::{self, DEFAULT_MAX_BYTES, Value};
@@ -79,12 +83,6 @@ impl Client {
     pub fn idempotent(&self, key: impl AsRef<str>) -> Idempotent {
         Idempotent::new(self, "idempotent", key.as_ref())
     }
-
-    /// The submission that the tower layer keeps under a scoped key, to [look up](Idempotent::lookup) or
-    /// [forget](Idempotent::forget). Its result reads as bytes: the status, the headers, an empty line and the body.
-    pub fn http_submission(&self, scoped_key: impl AsRef<str>) -> Idempotent {
-        Idempotent::new(self, "http", scoped_key.as_ref())
-    }
 }
 
 /// SHA-256, in hexadecimal.
@@ -97,7 +95,7 @@ fn digest(bytes: &[u8]) -> Arc<str> {
 static NO_PAYLOAD: LazyLock<Arc<str>> = LazyLock::new(|| digest(b""));
 
 impl Idempotent {
-    fn new(client: &Client, recipe: &'static str, key: &str) -> Self {
+    pub(super) fn new(client: &Client, recipe: &'static str, key: &str) -> Self {
         Self {
             client: client.clone(),
             recipe,

@@ -18,10 +18,20 @@ const RELEASE_WAIT: Duration = Duration::from_millis(250);
 pub struct Recorded<V> {
     /// The SHA-256 of what was submitted, in hexadecimal.
     pub fingerprint: String,
-    /// The work is running now, and has no result yet.
-    pub in_progress: bool,
-    /// It is `None` while the work runs, and for a result that [could not be kept](Idempotent::max_bytes).
-    pub result: Option<V>,
+    /// How far its work has got.
+    pub progress: Progress<V>,
+}
+
+/// How far the work of a [`Recorded`] submission has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress<V> {
+    /// It is running now.
+    Running,
+    /// It has run, with this result.
+    Done(V),
+    /// It has run, but its result [could not be kept](Idempotent::max_bytes).
+    NotKept,
 }
 
 impl Idempotent {
@@ -31,9 +41,12 @@ impl Idempotent {
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let client = redlatch::Client::in_memory();
+    /// use redlatch::recipes::Progress;
+    ///
     /// let order = client.idempotent("order-1");
-    /// let _ = order.run(|_| async { std::io::Result::Ok("placed".to_string()) }).await??;
-    /// assert_eq!(order.lookup::<String>().await?.unwrap().result.as_deref(), Some("placed"));
+    /// let submission = order.run(|_| async { std::io::Result::Ok("placed".to_string()) }).await??;
+    /// assert_eq!(submission.into_value().unwrap(), "placed");
+    /// assert_eq!(order.lookup::<String>().await?.unwrap().progress, Progress::Done("placed".into()));
     ///
     /// assert!(order.forget().await?);
     /// assert_eq!(order.lookup::<String>().await?, None);
@@ -50,12 +63,15 @@ impl Idempotent {
         match snapshot.record {
             Some(Record::Submitted { fingerprint, result }) => {
                 let result = result.map(|body| value::decode(&self.key, body)).transpose()?;
-                Ok(Some(Recorded { fingerprint: fingerprint.into(), in_progress: false, result }))
+                Ok(Some(Recorded {
+                    fingerprint: fingerprint.into(),
+                    progress: result.map_or(Progress::NotKept, Progress::Done),
+                }))
             }
             Some(_) => Err(handle.key.unreadable()),
             None => {
                 let running = snapshot.holder.and_then(|holder| holder.role.label);
-                Ok(running.map(|label| Recorded { fingerprint: (*label).into(), in_progress: true, result: None }))
+                Ok(running.map(|label| Recorded { fingerprint: (*label).into(), progress: Progress::Running }))
             }
         }
     }

@@ -242,7 +242,8 @@ impl IdempotencyLayer {
     }
 
     /// The largest body to keep. A response is held back until it ends or passes
-    /// this size. A larger one goes to the first caller alone. The default is 2 MiB.
+    /// this size. A larger one goes to the first caller alone. The default is 2 MiB. Whatever
+    /// this is, no record holds more than 256 MiB.
     pub fn max_response_bytes(mut self, most: usize) -> Self {
         self.max_response_bytes = most;
         self

@@ -160,7 +160,7 @@ impl IdempotencyLayer {
     }
 
     fn submission(&self, key: &ScopedKey, head: &Parts, body: &Bytes) -> Idempotent {
-        let (submission, exact) = (self.client.http_submission(key), fingerprint::exact(head, body));
+        let (submission, exact) = (Idempotent::new(&self.client, "http", key.as_str()), fingerprint::exact(head, body));
         let submission = match &self.fingerprint {
             Some(fingerprint) => submission.fingerprint(fingerprint(head, body)).or_fingerprint(exact),
             None => submission.fingerprint(exact),

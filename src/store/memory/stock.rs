@@ -54,7 +54,7 @@ impl Ledger {
     /// Moves a reservation to the state `to`, if it may go there. Gives the state that it then has.
     fn settle(&mut self, id: &str, to: Reservation) -> Reservation {
         let Some(entry) = self.reservations.get_mut(id) else {
-            return Reservation::Unknown;
+            return Reservation::NotFound;
         };
         match (entry.state, to) {
             (Reservation::Reserved, _) => self.counts.reserved -= entry.units,
@@ -117,7 +117,8 @@ impl Ledger {
                 self.reservations.entry(id.into()).or_insert(unreserved);
                 self.settle(id, Reservation::Cancelled)
             }
-            StockStep::Add { id, units, token } => return self.add(id, units, token),
+            StockStep::Add { made_by, .. } if made_by != self.made_by => return StockAnswer::Missing,
+            StockStep::Add { id, units, token, .. } => return self.add(id, units, token),
             StockStep::Count => return StockAnswer::Counts(self.counts),
         })
     }

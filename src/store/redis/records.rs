@@ -9,6 +9,7 @@ use std::time::Duration;
 use ::redis::Value;
 use bytes::Bytes;
 use futures_util::future::{self, BoxFuture, FutureExt};
+use sha1_smol::Sha1;
 
 use super::protocol::call::Call;
 use super::protocol::keys::{Keys, copies_channel};
@@ -211,15 +212,17 @@ impl RecordStore for Redis {
         if !self.waits_for_replicas {
             return future::ok(Found::Held).boxed();
         }
-        let [field, written] = match write {
+        let call = call(&scripts::CONFIRM, key);
+        let call = match write {
             Unconfirmed::Submission { fingerprint, kept } => {
-                ["head".into(), submission_head(fingerprint, kept).concat()]
+                call.arg("head").arg(submission_head(fingerprint, kept).concat())
             }
-            Unconfirmed::CachedValue => ["head".into(), "rl1 ".into()],
-            Unconfirmed::FencedWrite(token) => writer_field(token),
-            Unconfirmed::Commit { receipt } => ["head".into(), receipt.into()],
+            // A promoted replica may have the value from before, and the head does not tell them apart.
+            Unconfirmed::CachedValue(body) => call.arg("body").arg(Sha1::from(body).digest().to_string()).arg("sha1"),
+            Unconfirmed::FencedWrite(token) => writer_field(token).into_iter().fold(call, Call::arg),
+            Unconfirmed::Commit { receipt } => call.arg("head").arg(receipt),
         };
-        self.send_confirmed(call(&scripts::CONFIRM, key).arg(field).arg(written), found)
+        self.send_confirmed(call, found)
     }
 }
 
@@ -237,7 +240,7 @@ fn read_snapshot(reply: Value, max_bytes: usize) -> Option<Read> {
     Some(Read::Whole(Snapshot { now_ms, holder, record, has_failed: failed_until > Some(now_ms) }))
 }
 
-pub(super) fn read_record(head: &str, body: Option<Bytes>) -> Option<Record> {
+pub(crate) fn read_record(head: &str, body: Option<Bytes>) -> Option<Record> {
     let Some((word, rest)) = head.split_once(' ') else {
         return Some(Record::Fenced { fence: head.parse().ok()?, value: body });
     };

@@ -51,8 +51,8 @@ fn with_step(call: Call, step: StockStep<'_>) -> Call {
         }
         StockStep::Confirm(id) => with_field(call.arg("confirm"), "r:", id).arg(""),
         StockStep::Cancel(id) => with_field(call.arg("cancel"), "r:", id).arg(""),
-        StockStep::Add { id, units, token } => {
-            with_field(with_terms(call, "add", &[units]), "a:", id).arg_with(|out| token.write(out))
+        StockStep::Add { id, units, token, made_by } => {
+            with_field(with_terms(call, "add", &[units]), "a:", id).arg(format!("{token} {made_by}"))
         }
         StockStep::Count => call.arg("count").arg("").arg(""),
     }
@@ -104,10 +104,13 @@ impl StockStore for Redis {
 
     fn remove_stock(&self, key: &RecordKey, made_by: Option<Token>) -> Pending<Written<Option<Token>>> {
         let call = call(&scripts::STOCK_REMOVE, key).arg_with(|out| made_by.iter().for_each(|token| token.write(out)));
-        self.send_confirmed(call, |Reply { value, resent, .. }| {
-            let maker = |value| reply::text(value).and_then(Token::parse).ok_or_else(|| reply::unexpected(value));
+        let key = key.clone();
+        let read = move |reply: Result<Reply>| {
+            let Reply { value, resent, .. } = reply?;
+            let maker = |value| reply::text(value).and_then(Token::parse).ok_or_else(|| key.unreadable());
             Ok(Written { outcome: if value == Value::Nil { None } else { Some(maker(&value)?) }, resent })
-        })
+        };
+        self.send_confirmed(call, Ok).map(read).boxed()
     }
 }
 
@@ -121,7 +124,7 @@ pub(crate) fn read_reply(line: &str) -> Option<StockReply> {
         "cancelled" => StockAnswer::Reservation(Reservation::Cancelled),
         "over_limit" => StockAnswer::Reservation(Reservation::OverLimit),
         "mismatch" => StockAnswer::Reservation(Reservation::Mismatch),
-        "unknown" => StockAnswer::Reservation(Reservation::Unknown),
+        "not_found" => StockAnswer::Reservation(Reservation::NotFound),
         "added" | "repeated" => StockAnswer::Added(line == "added"),
         "too_many" => StockAnswer::TooMany,
         "again" => StockAnswer::Again,

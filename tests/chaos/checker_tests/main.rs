@@ -13,4 +13,5 @@ mod conduct;
 mod exclusion;
 mod fences;
 mod progress;
+mod recipes;
 mod story;

@@ -97,7 +97,7 @@ pub enum Answer {
     /// The stock is sold out, or the buyer is at the limit.
     Refused,
     /// The stock has no such reservation.
-    Unknown,
+    NotFound,
     Counts {
         available: u64,
         reserved: u64,

@@ -3,6 +3,8 @@
 //!
 //! The property tests and the fuzzer both run these, starting from `examples.txt`.
 
+mod config;
+mod requests;
 pub(super) mod stored;
 pub(super) mod typed;
 mod url;
@@ -14,6 +16,7 @@ pub type Check = fn(&[u8]) -> bool;
 pub const PARSERS: &[(&str, Check)] = &[
     ("url", url::url),
     ("password", url::password),
+    ("config", config::config),
     ("ticket", typed::ticket),
     ("owner", typed::owner),
     ("fence", typed::fence),
@@ -22,6 +25,10 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("message", stored::message),
     ("reply", stored::reply),
     ("receipt", stored::receipt),
+    ("record", stored::record),
+    ("stock", stored::stock),
+    ("json", requests::json),
+    ("multipart", requests::multipart),
     ("response", stored::response),
     ("idempotency-key", stored::idempotency_key),
 ];

@@ -12,8 +12,11 @@ use crate::recipes::Value as _;
 use crate::recipes::tower::key;
 use crate::recipes::tower::stored::Stored;
 use crate::store::redis::protocol::{hold, reply};
-use crate::store::redis::records::read_commit;
-use crate::store::{Acquired, Busy, Commit, Found, Grant, Hold, HoldInfo, Listing, Message, Role, Token};
+use crate::store::redis::records::{read_commit, read_record};
+use crate::store::redis::stock;
+use crate::store::{
+    Acquired, Busy, Commit, Found, Grant, Hold, HoldInfo, Listing, Message, Record, Reservation, Role, Token,
+};
 
 pub(super) fn hold(input: &[u8]) -> bool {
     hold::parse(&text(input)).inspect(|hold| assert_hold_reads_back(hold.token, &hold.role)).is_some()
@@ -119,6 +122,35 @@ pub(super) fn receipt(input: &[u8]) -> bool {
         assert!(matches!(read(&written), Some(Commit::Ran { sums: Ok(again), .. }) if again == *sums));
     }
     commit.is_some()
+}
+
+/// The head of a recipe's record, after its version mark.
+pub(super) fn record(input: &[u8]) -> bool {
+    let (head, body) = (text(input), Bytes::from("body"));
+    let (word, rest) = head.split_once(' ').unwrap_or(("", &head));
+    match read_record(&head, Some(body)) {
+        Some(Record::Cached { value, fresh_until_ms }) => {
+            assert_eq!((word, rest.parse()), (value.map_or("missing", |_| "value"), Ok(fresh_until_ms)));
+        }
+        Some(Record::Submitted { fingerprint, result }) => {
+            assert_eq!((word, rest), (result.map_or("unkept", |_| "kept"), &*fingerprint));
+        }
+        Some(_) => assert!(word.is_empty()),
+        None => return false,
+    }
+    true
+}
+
+/// The input is tried as the reply to a step, and as a stored reservation.
+pub(super) fn stock(input: &[u8]) -> bool {
+    let (input, now_ms) = (text(input), 1_000_000);
+    let reply = stock::read_reply(&input).inspect(|reply| assert_eq!(reply.is_sold_out, input.starts_with('!')));
+    let reservation = stock::read_reservation("r:id", &input, now_ms).inspect(|it| {
+        assert!(input.ends_with(&format!(" b:{}", it.buyer)));
+        assert_eq!(it.time_left.is_some_and(|left| !left.is_zero()), it.state == Reservation::Reserved);
+    });
+    assert!(reply.is_none() || reservation.is_none(), "a text has one meaning");
+    reply.is_some() || reservation.is_some()
 }
 
 pub(super) fn response(input: &[u8]) -> bool {

@@ -34,13 +34,14 @@ async fn an_earlier_run_that_is_still_going_is_busy_or_is_waited_for() {
     let mut first = start_script(&server.url(), "--every 1s", "echo began; read line");
     first.line().await;
     let began = SystemTime::now();
+    start_script(&server.url(), "--no-wait", "echo by hand").end().await.assert_failure(75, "is busy");
     let after = async |span| eventually("a period passes", async || began.elapsed().unwrap() > span).await;
     after(millis(1100)).await;
     start_script(&server.url(), "--every 1s", "echo ran").end().await.assert_failure(75, "\"job\" is busy: held by");
 
     tokio::time::sleep(secs(1)).await;
     let mut patient = start_script(&server.url(), "--every 1s --wait 1m", "echo ran; cat");
-    until_waiting(&client, "__redlatch:job:job", 1).await;
+    until_waiting(&client, "job", 1).await;
     // The second run begins in a later period than its own, and that one is then skipped too.
     tokio::time::sleep(secs(1)).await;
     assert_eq!(first.end().await.code, 1);
@@ -55,7 +56,7 @@ async fn the_command_is_stopped_in_good_order_when_the_lock_is_lost() {
     let script = "trap 'echo stopping; exit' TERM; echo began; while :; do sleep 0.05; done";
     let mut run = start_script(&server.url(), &format!("{PERIOD} --ttl 6s"), script);
     run.line().await;
-    server.run(&["DEL", "lock:__redlatch:job:job"]).await;
+    server.run(&["DEL", "lock:job"]).await;
     assert_eq!(run.line().await, "stopping");
     run.end().await.assert_failure(70, "was lost");
 }

@@ -1,7 +1,12 @@
 use std::convert::Infallible;
 
+use axum::body::Body;
+use axum::handler::HandlerWithoutStateExt;
+use axum::http::Request;
 use redlatch::recipes::tower::IdempotencyLayer;
 use serde_json::Value;
+use tower_layer::Layer;
+use tower_service::Service;
 
 use super::*;
 
@@ -30,7 +35,9 @@ async fn a_request_is_found_by_its_parts_or_by_its_scoped_key() {
     let (server, client) = server_and_client().await;
     let layer = IdempotencyLayer::new(client.clone(), |_| Some("ada")).scope("shop");
     let key = layer.scoped_key(&axum::http::Method::POST, "/orders", "ada", "first");
-    let _ = client.http_submission(&key).run(async |_| Ok::<_, Infallible>(())).await.unwrap();
+    let request = Request::post("/orders").header("idempotency-key", "first").body(Body::empty()).unwrap();
+    layer.layer((async || "placed").into_service()).call(request).await.unwrap();
+    redlatch(&server.url(), &["lookup", "--scoped-key", "first"]).await.assert_failure(2, "not the Idempotency-Key");
     let by_parts = ["lookup", "\"first\"", "--http", " post /orders?gift=1", "--identity", "ada", "--scope", "shop"];
     assert!(redlatch(&server.url(), &by_parts).await.success().contains("has run"));
     assert!(redlatch(&server.url(), &by_parts[..6]).await.success().contains("has no record"));
@@ -38,5 +45,10 @@ async fn a_request_is_found_by_its_parts_or_by_its_scoped_key() {
     redlatch(&server.url(), &["lookup", "k", "--http", "/orders", "--identity", "ada"])
         .await
         .assert_failure(2, "a method and a path");
-    assert!(redlatch(&server.url(), &["forget", "--scoped", key.as_str()]).await.success().contains("is forgotten"));
+    assert!(
+        redlatch(&server.url(), &["forget", "--scoped-key", &key.as_str().to_uppercase()])
+            .await
+            .success()
+            .contains("is forgotten")
+    );
 }

@@ -20,7 +20,7 @@ async fn server_and_client() -> (Server, Client) {
 }
 
 async fn until_waiting(client: &Client, name: &str, tasks: usize) {
-    let waiters = || client.stats().names.get(name).map_or(0, |name| name.waiters);
+    let waiters = || client.stats().names.get(name).map_or(0, |name| name.waiting);
     eventually("the tasks wait", async || waiters() == tasks).await;
 }
 

@@ -73,7 +73,7 @@ async fn the_memory_of_a_crowd_is_given_back() {
             let takers: JoinSet<_> =
                 (0..tasks / 2).map(|name| client.rwlock(name.to_string()).write().lock()).collect();
             takers.join_all().await.into_iter().for_each(|guard| drop(guard.unwrap()));
-            assert_eq!(client.stats().names["hot"].waiters, tasks / 2);
+            assert_eq!(client.stats().names["hot"].waiting, tasks / 2);
             waiters.shutdown().await;
             blocker.release().await.unwrap();
         };

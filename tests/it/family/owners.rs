@@ -83,7 +83,7 @@ async fn a_reader_reenters_past_a_crowd_of_its_own_client(case: Case) {
     let (client, owner) = (case.client().await, Owner::new());
     let _outer = take(&sides(&case, &owner).await.read().into()).await;
     let _writers: Vec<_> = (0..500).map(|_| spawn(case.rival(&client).lock())).collect();
-    eventually("they wait", async || client.stats().names.get(&case.name).is_some_and(|it| it.waiters == 500)).await;
+    eventually("they wait", async || client.stats().names.get(&case.name).is_some_and(|it| it.waiting == 500)).await;
     drop(win(&client.rwlock(&case.name).reentrant(&owner).read().into()).await);
 }
 
@@ -91,7 +91,7 @@ async fn a_reader_in_a_crowd_finds_that_its_owner_has_begun_to_read_elsewhere(ca
     let (client, owner, blocker) = (case.client().await, Owner::new(), case.blocker().await);
     let outer = case.enqueue(&sides(&case, &owner).await.read().into()).await;
     let _writers: Vec<_> = (0..500).map(|_| spawn(case.rival(&client).lock())).collect();
-    let waiters = || client.stats().names.get(&case.name).map_or(0, |it| it.waiters);
+    let waiters = || client.stats().names.get(&case.name).map_or(0, |it| it.waiting);
     eventually("the writers wait", async || waiters() == 500).await;
     let inner = spawn(client.rwlock(&case.name).reentrant(&owner).read().lock());
     eventually("the reader waits", async || waiters() == 501).await;

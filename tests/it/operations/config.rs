@@ -50,7 +50,11 @@ fn variables_override_and_those_that_are_empty_or_not_settings_do_not() {
     let file: Config = serde_json::from_value(json!({ "ttl": "5s", "waiter_lease": "1s", "prefix": "a:" })).unwrap();
     let vars =
         [("REDLATCH_TTL", ""), ("REDLATCH_WAITER_LEASE", "2 S"), ("REDLATCH_PREFIX", ""), ("REDLATCH_FENCE", "7")];
-    let config = file.with_vars(vars).unwrap().with_vars([("PATH", "/bin"), ("REDLATCH_TEST_IMAGE", "x")]).unwrap();
+    let config = file
+        .with_vars(vars)
+        .unwrap()
+        .with_vars([("PATH", "/bin"), ("REDLATCH_RUN_TICK", "1"), ("REDLATCH_TEST_IMAGE", "x")])
+        .unwrap();
     assert_eq!((config.ttl, config.waiter_lease, config.prefix), (Some(secs(5)), Some(secs(2)), Some("".into())));
 
     let one =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redlatch::testing::Server;
-use redlatch::{Builder, Client, Credentials, ErrorKind, Memory};
+use redlatch::{Builder, Client, Credentials, CredentialsRequest, ErrorKind, Memory};
 
 use crate::support::{Deployment, Endpoint, Raw, Topology, eventually, millis, secs, soon};
 
@@ -130,11 +130,28 @@ async fn a_provider_that_fails_for_a_while_costs_no_open_connection() {
 }
 
 #[tokio::test]
+async fn credentials_that_a_provider_has_kept_expire_when_they_first_would_have() {
+    let server = Server::builder().args(["--requirepass", "secret"]).start().await.unwrap();
+    tokio::time::pause();
+    let kept = Credentials::new("secret").expires_in(secs(3600));
+    tokio::time::advance(secs(3599)).await;
+    tokio::time::resume();
+    let asked = Arc::new(Mutex::new(0));
+    let counter = asked.clone();
+    let provider = move |_| {
+        *counter.lock() += 1;
+        std::future::ready(Ok::<_, String>(kept.clone()))
+    };
+    let _client = Client::builder(server.url()).credentials(provider).connect().await.unwrap();
+    eventually("it is asked more often than there are connections", async || *asked.lock() > 10).await;
+}
+
+#[tokio::test]
 async fn the_provider_is_told_the_server_and_may_leave_the_user_to_the_url() {
     let server = Server::start().await.unwrap();
     server.run(&["ACL", "SETUSER", "app", "on", &format!(">{}", server.addr()), "~*", "&*", "+@all"]).await;
     server.run(&["ACL", "SETUSER", "default", ">secret"]).await;
-    let by_address = async |server| Ok::<_, String>(Credentials::new(server));
+    let by_address = async |request: CredentialsRequest| Ok::<_, String>(Credentials::new(request.server));
     let client = Client::builder(format!("redis://app@{}", server.addr())).credentials(by_address);
     client.connect().await.unwrap().mutex("job").lock().await.unwrap().release().await.unwrap();
 

@@ -38,7 +38,8 @@ async fn cycles_across_clients_are_found_and_forcing_the_youngest_ends_them() {
         let mut found = clients[0].deadlocks().await.unwrap();
         found.sort_by_key(|deadlock| deadlock.cycle.len());
         assert_eq!(Vec::from_iter(found.iter().map(|deadlock| deadlock.youngest())), ["y", "a"]);
-        let waits = found[1].cycle.iter().map(|it| [&*it.owner, &it.name, it.holder.party.as_ref().unwrap()].concat());
+        let waits =
+            found[1].cycle.iter().map(|it| [&*it.owner, &it.waits_for, it.holder.party.as_ref().unwrap()].concat());
         assert_eq!(Vec::from_iter(waits), ["caa", "abb", "bcc"]);
         assert!(found[0].to_string().starts_with(r#""x" waits for "y", which "y" holds in process"#));
 

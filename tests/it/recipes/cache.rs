@@ -313,7 +313,7 @@ async fn the_newest_reader_takes_over_from_a_load_that_was_cancelled(store: Stor
         let mut readers = Vec::new();
         for n in 0..5 {
             readers.push(reading(others[n % others.len()].cache("page"), n.to_string()));
-            let waiters = || others.iter().flat_map(|client| client.stats().names).map(|name| name.1.waiters);
+            let waiters = || others.iter().flat_map(|client| client.stats().names).map(|name| name.1.waiting);
             eventually("the reader waits", async || waiters().sum::<usize>() == n + 1).await;
             if clients > 0 {
                 server.queued(clients.min(n + 1)).await;

@@ -84,6 +84,28 @@ async fn with_redis_and_the_source_both_away_the_copy_is_the_last_value() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_copy_that_is_invalidated_during_a_load_does_not_stand_in_for_it() {
+    for is_away_again in [false, true] {
+        let (memory, client, _) = in_memory().await;
+        let cache = client.cache("page").fail_open().local_for(secs(1)).stale_if_error(secs(60));
+        get(&cache, "old").await;
+        memory.set_available(false);
+        sleep(secs(2)).await;
+        let fails = async |_| {
+            memory.set_available(true);
+            sleep(secs(5)).await;
+            cache.invalidate().await.unwrap();
+            if is_away_again {
+                memory.set_available(false);
+                get(&client.cache("other").fail_open(), "other").await;
+            }
+            Err::<String, _>("down")
+        };
+        assert_eq!(cache.get_or_load(fails).await.unwrap(), Err("down"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_change_that_fails_in_an_outage_is_sent_as_an_invalidation_afterwards() {
     let (memory, client, other) = in_memory().await;
     let keys = ["read", "unread", "set"];

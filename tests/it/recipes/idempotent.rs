@@ -1,5 +1,6 @@
 use futures_util::future::join_all;
 use redlatch::recipes::Idempotent;
+use redlatch::recipes::Progress;
 use redlatch::recipes::Submission::{self, InProgress, Mismatch, Ran, Replayed};
 use redlatch::testing::{Direction, Flow};
 
@@ -250,11 +251,11 @@ async fn a_record_is_looked_up_and_forgotten(store: Store) {
     assert_eq!((other.lookup::<String>().await.unwrap(), other.forget().await.unwrap()), (None, false));
     let work = running(&form).await;
     let recorded = other.lookup::<String>().await.unwrap().unwrap();
-    assert!(recorded.in_progress && recorded.result.is_none() && recorded.fingerprint.starts_with("ba7816bf"));
+    assert!(recorded.progress == Progress::Running && recorded.fingerprint.starts_with("ba7816bf"));
     assert_fails(other.forget().await, ErrorKind::Conflict, "is running now");
     assert_eq!(work.finish("first").await.unwrap().unwrap(), Ran("first".into()));
     let recorded = other.lookup::<String>().await.unwrap().unwrap();
-    assert_eq!((recorded.in_progress, recorded.result.as_deref()), (false, Some("first")));
+    assert_eq!(recorded.progress, Progress::Done("first".into()));
     assert!(other.forget().await.unwrap());
     assert_eq!(submit(&form, "second").await, Ran("second".into()));
 }

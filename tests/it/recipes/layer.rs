@@ -215,7 +215,7 @@ async fn repeats_wait_for_the_response_and_one_too_many_is_told_to_retry() {
     app.has_run(1).await;
     let repeats =
         futures_util::future::join_all([(); 2].map(|()| http::send(app.address, "POST /orders", &ADA, "wait"))).await;
-    eventually("they wait", async || app.client.stats().names.values().any(|name| name.waiters == 2)).await;
+    eventually("they wait", async || app.client.stats().names.values().any(|name| name.waiting == 2)).await;
 
     let refused = app.post(&ADA, "wait").await;
     assert!(refused.status == 503 && refused.head.contains("retry-after: 1"), "{refused:?}");

@@ -129,8 +129,9 @@ async fn a_hung_handler_and_an_answer_that_means_try_later_both_free_the_key() {
     }
     assert_eq!(app.runs.load(SeqCst), 4);
     let key = app.layer.scoped_key(&Method::POST, "/orders", "ada", "k");
-    let recorded = app.client.http_submission(&key).lookup::<String>().await.unwrap().unwrap().result.unwrap();
-    assert!(recorded.starts_with("500\n") && recorded.ends_with("\n\nrun 4"), "{recorded}");
+    let progress = app.client.http_submission(&key).lookup().await.unwrap().unwrap().progress;
+    let redlatch::recipes::Progress::Done(recorded) = progress else { panic!("{progress:?}") };
+    assert!(recorded.starts_with(b"500\n") && recorded.ends_with(b"\n\nrun 4"), "{recorded:?}");
     assert!(app.client.http_submission(key).forget().await.unwrap());
     assert_eq!(app.post("k", FORM, "").await, "run 5");
 }

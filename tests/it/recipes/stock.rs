@@ -51,7 +51,7 @@ async fn a_repeat_gives_the_state_of_the_first_reservation_even_when_sold_out(st
     }
     assert_eq!([other.confirm("a").await.unwrap(), stock.confirm("a").await.unwrap()], [Confirmed; 2]);
     assert_eq!(other.reserve("a", "ada", 2).await.unwrap(), Confirmed);
-    assert_eq!(other.confirm("c").await.unwrap(), Unknown);
+    assert_eq!(other.confirm("c").await.unwrap(), NotFound);
     assert_eq!(counts(&stock).await, [0, 1, 2]);
 
     for id in ["a", "a", "c"] {
@@ -148,7 +148,7 @@ pub(super) async fn assert_is_missing(stock: &Stock) {
         stock.counts().await.map(drop),
         stock.list().try_next().await.map(drop),
     ] {
-        assert_fails(refused, ErrorKind::Conflict, "there is no stock");
+        assert_fails(refused, ErrorKind::NotFound, "there is no stock");
     }
 }
 
@@ -229,7 +229,44 @@ async fn other_data_in_a_key_is_left_alone_and_fails_no_other_stock() {
     assert_fails(stock.create(5).await, ErrorKind::Conflict, "other data");
     server.run(&["DEL", &hash, &index]).await;
     server.run(&["HSET", &hash, "head", "rl2 5"]).await;
-    assert_fails(stock.reserve("a", "ada", 1).await, ErrorKind::Protocol, "format version 1");
+    for refused in [
+        stock.reserve("a", "ada", 1).await.map(drop),
+        stock.add("a", 1).await.map(drop),
+        stock.list().try_next().await.map(drop),
+        stock.remove().await.map(drop),
+    ] {
+        assert_fails(refused, ErrorKind::Protocol, "format version 1");
+    }
+    assert!(server.exists(&hash).await);
+}
+
+#[tokio::test]
+async fn the_index_always_has_an_expiry() {
+    let (server, client) = start().await;
+    let stock = with_units(&client, 2).await;
+    for id in ["a", "b"] {
+        assert_eq!(stock.reserve(id, "ada", 1).await.unwrap(), Reserved);
+        let index = &server.keys("*:expiry:*").await[0];
+        assert!(server.query::<i64>(&["TTL", index]).await > 315_000_000);
+        server.run(&["DEL", index]).await;
+    }
+    // Some of these reserve in the last millisecond of their stock.
+    for name in 0..300 {
+        let brief = client.stock(name.to_string()).keep_for(millis(1));
+        let _ = brief.create(1).await.and(brief.reserve("a", "ada", 1).await);
+    }
+    eventually("every index goes", async || server.keys("*:expiry:*").await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_stray_member_of_the_index_does_not_keep_a_reservation_from_expiring() {
+    let (server, client) = start().await;
+    let stock = with_units(&client, 2).await.hold_for(millis(300));
+    assert_eq!(stock.reserve("a", "ada", 1).await.unwrap(), Reserved);
+    server.run(&["ZADD", &server.keys("*:expiry:*").await[0], "1", "r:b"]).await;
+    eventually("the first expires", async || listed(&stock).await[0].state == Expired).await;
+    assert_eq!(stock.reserve("b", "bob", 1).await.unwrap(), Reserved);
+    eventually("both units are back", async || counts(&stock).await == [2, 0, 0]).await;
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ async fn a_call_whose_reply_is_lost_takes_effect_once_and_gives_its_own_answer()
     let lose = || relay.lose_reply_to(":stock:sku");
     lose();
     assert!(stock.create(3).await.unwrap());
-    lose();
+    relay.lose_reply_to("a:more");
     assert!(stock.add("more", 2).await.unwrap());
     lose();
     assert_eq!(stock.reserve("a", "ada", 5).await.unwrap(), Reserved);
@@ -59,6 +59,23 @@ async fn a_reserve_that_arrives_after_its_cancel_takes_nothing() {
     };
     assert_eq!(tokio::join!(stock.reserve("a", "ada", 1), cancel).0.unwrap(), Cancelled);
     assert_eq!(counts(&stock).await, [1, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_late_restock_adds_nothing_to_a_later_stock() {
+    let (server, direct) = start().await;
+    let (relay, client) = relayed(&server).await;
+    let (stock, replaced) = (with_units(&client, 1).await, direct.stock("sku"));
+    counts(&stock).await;
+    // The script that the call sends first must be known, or its first reply would be a refusal.
+    assert!(!client.stock("other").remove().await.unwrap());
+    let mut adding = Box::pin(stock.add("lorry", 500));
+    let answered = relay.received(Direction::Replies);
+    assert!(futures_util::FutureExt::now_or_never(&mut adding).is_none());
+    eventually("it learns which stock there is", async || relay.received(Direction::Replies) > answered).await;
+    assert!(replaced.remove().await.unwrap() && replaced.create(10).await.unwrap());
+    assert_fails(adding.await, ErrorKind::NotFound, "removed");
+    assert_eq!(counts(&stock).await, [10, 0, 0]);
 }
 
 #[tokio::test]

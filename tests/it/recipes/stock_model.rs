@@ -73,7 +73,7 @@ impl Model {
                 self.reservations.push((id, buyer, units, if is_brief { Expired } else { Reserved }));
                 Reserved
             }
-            (Call::Confirm(_), None) => Unknown,
+            (Call::Confirm(_), None) => NotFound,
             (Call::Confirm(_), Some((at, (.., Reserved)))) => {
                 self.reservations[at].3 = Confirmed;
                 Confirmed
@@ -126,7 +126,9 @@ async fn the_stock_agrees_with_the_model(store: Store) {
         for round in 0..40 {
             // The calls of a round are sent in order, and as a rule share one script call.
             let length = random.usize(1..8);
-            let calls: Vec<_> = (1..=length).map(|at| any_call(&mut random, 3 * round, at == length)).collect();
+            let mut calls: Vec<_> = (1..=length).map(|at| any_call(&mut random, 3 * round, at == length)).collect();
+            // A restock first asks which stock there is, so it takes effect after the other calls of its round.
+            calls.sort_by_key(|call| matches!(call, Call::Add(_)));
             let answers = join_all(calls.iter().map(|&call| run(&stock, call))).await;
             let expected: Vec<_> = calls.iter().map(|&call| model.run(call)).collect();
             assert_eq!(answers, expected, "seed {seed}, round {round}: {calls:?}");

@@ -1,8 +1,9 @@
 //! Format version 1 as literal data, put into a real server for today's client to read.
 //!
-//! This is what a client of the first release leaves in Redis. Every later release must pass with the same
+//! This is what released clients leave in Redis. Every later release must pass with the same
 //! data, so add to it and change none.
 
+mod additions;
 mod locks;
 mod queues;
 mod recipes;

@@ -11,13 +11,13 @@ use crate::wait::{eventually, secs, soon};
 const HELD: &[&str] = &["SET", "lock:stock", "rl1 1700000000000001 <old>:1 mutex - 1 1 - 4121 web-1 "];
 
 impl Planted {
-    async fn add_waiter(&self, place: &str, entry: &str) {
+    pub(super) async fn add_waiter(&self, place: &str, entry: &str) {
         let id = entry.split(' ').next().unwrap();
         self.add(&[&["ZADD", QUEUE, place, entry, &format!("-{place}"), id]]).await;
     }
 
     /// The next message for the old client, after `cause`.
-    async fn message_after(&self, cause: impl Future<Output = redlatch::Result<()>>) -> String {
+    pub(super) async fn message_after(&self, cause: impl Future<Output = redlatch::Result<()>>) -> String {
         let mut listener = redis::Client::open(self.server.url()).unwrap().get_async_pubsub().await.unwrap();
         listener.subscribe(format!("lock:__redlatch:client:{OLD}")).await.unwrap();
         cause.await.unwrap();

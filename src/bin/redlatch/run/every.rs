@@ -1,11 +1,7 @@
 //! `run --every`: each period is one tick of a job, so it runs once however many machines call for it.
 
 use std::io::{self, IsTerminal};
-use std::pin::pin;
 use std::time::{Duration, SystemTime};
-
-use redlatch::Lease;
-use tokio::sync::oneshot;
 
 use super::Session;
 use super::supervisor::Ending;
@@ -27,52 +23,22 @@ fn tick_at(now: SystemTime, period: Duration) -> SystemTime {
 }
 
 impl Session<'_> {
-    pub(super) async fn once_in(mut self, period: Duration) -> Result<Ending, Failure> {
+    /// Takes the present period. Gives how the process is to end, if the command is not to run.
+    pub(super) async fn take_period(&mut self, period: Duration) -> Result<Option<Ending>, Failure> {
         if !PERIODS.contains(&period) {
             return Err(Failure::new(exit::USAGE, "--every must be from 1s to 366d"));
         }
-        let (args, tick) = (self.args, tick_at(SystemTime::now(), period));
-        let job = self.client.job(&args.name).ttl(args.ttl).keep_for(32 * DAY + period);
-        let job = job.wait_for_previous(args.wait.unwrap_or_default());
-        // The job drops its work when the lock is lost, but the command must be stopped in good order. So the work only
-        // keeps the lock, and the command is supervised beside it.
-        let ((grant, granted), (finish, finished)) = (oneshot::channel(), oneshot::channel::<()>());
-        let mut holding = pin!(job.offer_tick(tick, async |lease| {
-            let _ = grant.send(lease);
-            let _ = finished.await;
-        }));
-        let lease: Lease = tokio::select! {
+        let job = self.client.job(&self.args.name).keep_for(32 * DAY + period);
+        let is_first = tokio::select! {
             biased;
-            signal = self.signals.request_to_end() => return Ok(Ending::by(signal)),
-            outcome = &mut holding => return Ok(self.passed_over(outcome?.is_some()).await),
-            Ok(lease) = granted => lease,
+            signal = self.signals.request_to_end() => return Ok(Some(Ending::by(signal))),
+            is_first = job.claim_tick(tick_at(SystemTime::now(), period)) => is_first?,
         };
-        let command = async {
-            let _finish = finish;
-            // A lock that was handed over starts on a short lease, which is being extended.
-            while lease.is_held() && lease.valid_for() < args.ttl / 2 {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-            if !lease.is_held() {
-                return Err(Failure::new(
-                    exit::LOST,
-                    format!("the lock {:?} was lost before the command began", args.name),
-                ));
-            }
-            let fence = lease.fence();
-            self.supervise(lease, Some(fence)).await
-        };
-        tokio::join!(command, holding).0
-    }
-
-    /// That another machine has this period is no failure. That the run of an earlier one is still going is.
-    async fn passed_over(&self, was_skipped: bool) -> Ending {
-        if was_skipped {
-            return self.busy(&format!("__redlatch:job:{}", self.args.name)).await;
-        } else if io::stderr().is_terminal() {
+        if !is_first && io::stderr().is_terminal() {
             complain(format!("{:?} has been taken for this period", self.args.name));
         }
-        Ending::Exited(0)
+        // That another machine has this period is no failure.
+        Ok((!is_first).then_some(Ending::Exited(0)))
     }
 }
 

@@ -83,10 +83,12 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    async fn run(self) -> Result<Ending, Failure> {
+    async fn run(mut self) -> Result<Ending, Failure> {
         let (client, args, name) = (self.client, self.args, &self.args.name);
-        if let Some(period) = args.every {
-            self.once_in(period).await
+        if let Some(period) = args.every
+            && let Some(ending) = self.take_period(period).await?
+        {
+            Ok(ending)
         } else if args.read {
             self.under(client.rwlock(name).read(), |_| None).await
         } else if args.write {
@@ -115,7 +117,7 @@ impl Session<'_> {
             guard = acquire(self.client, lock, args) => guard?,
         };
         let Some(guard) = guard else {
-            return Ok(self.busy(&args.name).await);
+            return Ok(self.busy().await);
         };
         let ending = self.supervise(guard.lease(), fence_of(&guard)).await?;
         if let Err(error) = guard.release().await {
@@ -132,12 +134,11 @@ impl Session<'_> {
         })
     }
 
-    /// `lock` is the name under which the lock can be inspected.
-    async fn busy(&self, lock: &str) -> Ending {
+    async fn busy(&self) -> Ending {
         let (name, code) = (&self.args.name, self.args.busy_exit_code);
         // Where busy counts as success, cron should have nothing to mail.
         if code != 0 || io::stderr().is_terminal() {
-            let status = self.client.inspect(lock).await.ok();
+            let status = self.client.inspect(name).await.ok();
             complain(match status.as_ref().and_then(holders_in_brief) {
                 Some(holders) => format!("{name:?} is busy: held by {holders}"),
                 None => format!("{name:?} is busy"),
@@ -153,7 +154,7 @@ async fn acquire<K: Kind>(client: &Client, lock: Lock<K>, args: &Run) -> redlatc
     let lock = if args.fair { lock.fair() } else { lock };
     // A first try fails at once if Redis is down, where a wait would ride that out.
     let mut guard = lock.try_lock().await?;
-    let wait = args.wait.unwrap_or(Duration::MAX);
+    let wait = args.wait.unwrap_or(if args.every.is_some() { Duration::ZERO } else { Duration::MAX });
     if guard.is_none() && !args.no_wait && !wait.is_zero() {
         let explained = async {
             explain_wait(client, &args.name).await;

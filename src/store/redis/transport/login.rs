@@ -45,7 +45,7 @@ pub(super) async fn dial(
     }
     let connection =
         dial::dial(&info.clone().set_redis_settings(greeting), &settings.certificates, config, lane).await?;
-    Ok(login.keep_up(connection, credentials.lifetime))
+    Ok(login.keep_up(connection, credentials.time_left()))
 }
 
 /// For a connection that a pool has made, and that is open already.
@@ -83,11 +83,14 @@ impl Login {
 
     /// Gives the lifetime of the new credentials.
     async fn send(&self, connection: &mut MultiplexedConnection) -> Result<Option<Duration>> {
-        let Credentials { username, password, lifetime } = self.fetch().await?;
+        let credentials = self.fetch().await?;
+        let Credentials { username, password, .. } = &credentials;
         let answer = async {
             match connection.send_packed_command(redis::cmd("AUTH").arg(username).arg(password)).await {
                 Ok(Value::ServerError(error)) => Err(failure::from_server(&self.server, &error)),
-                answer => answer.map(|_| lifetime).map_err(|error| failure::from_client(&self.server, error)),
+                answer => {
+                    answer.map(|_| credentials.time_left()).map_err(|error| failure::from_client(&self.server, error))
+                }
             }
         };
         within(self.timeout, &self.server, answer).await

@@ -115,7 +115,7 @@ fn check_answers(facts: &Facts, calls: &Calls, verdict: &mut Verdict) {
             ("Unavailable", _) => true,
             ("OutcomeUnknown", Request::Item | Request::Stock(..)) => true,
             // The stock has not been created, or is lost.
-            ("Conflict", Request::Stock(..)) => continue,
+            ("NotFound", Request::Stock(..)) => continue,
             ("Lost", Request::Read(_) | Request::Submit { .. } | Request::Tick(_)) => true,
             _ => false,
         };

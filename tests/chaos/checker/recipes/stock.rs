@@ -125,10 +125,10 @@ impl<'a> Sale<'a> {
                 vec![(own.told_confirmed < from && own.cancel_asked > to, "a confirmed order has ended")]
             }
             // A buyer confirms only what was reserved, and never changes an order.
-            (Answer::Unknown | Answer::Mismatch, _) => vec![(true, "a reservation is gone or changed")],
+            (Answer::NotFound | Answer::Mismatch, _) => vec![(true, "a reservation is gone or changed")],
             (Answer::Done, _) => vec![(succeeded(step) < to, "a stock was created or restocked twice")],
             (Answer::Failed(failure), _) => {
-                vec![(failure.kind == "Conflict" && succeeded(StockStep::Create) < from, "a stock is gone")]
+                vec![(failure.kind == "NotFound" && succeeded(StockStep::Create) < from, "a stock is gone")]
             }
             _ => Vec::new(),
         };

@@ -40,7 +40,7 @@ fn answer_of(reservation: Reservation) -> Answer {
         Reservation::Confirmed => Answer::Confirmed,
         Reservation::Expired | Reservation::Cancelled => Answer::Ended,
         Reservation::SoldOut | Reservation::OverLimit => Answer::Refused,
-        Reservation::Unknown => Answer::Unknown,
+        Reservation::NotFound => Answer::NotFound,
         _ => Answer::Mismatch,
     }
 }

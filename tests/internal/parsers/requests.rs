@@ -1,0 +1,38 @@
+//! The bodies of requests, which anyone can send to the tower layer.
+
+use bytes::Bytes;
+use http::Request;
+use serde_json::Value;
+
+use crate::recipes::tower::fingerprint;
+
+/// It is `None` if the body is not of that type, and so counts byte for byte.
+fn fingerprint_of(content_type: &str, body: &[u8]) -> Option<String> {
+    let (head, ()) = Request::post("/").header("content-type", content_type).body(()).unwrap().into_parts();
+    let body = Bytes::copy_from_slice(body);
+    Some(fingerprint::content(&head, &body)).filter(|content| *content != fingerprint::exact(&head, &body))
+}
+
+pub(super) fn json(input: &[u8]) -> bool {
+    let of = |body: &[u8]| fingerprint_of("application/json", body);
+    let Some(fingerprint) = of(input) else { return false };
+    assert_eq!(of(&[b" ", input, b"\n"].concat()).unwrap(), fingerprint);
+    // Without its last byte it is another value, no value, or the same with less white space.
+    let (shorter, value_of) = (&input[..input.len() - 1], |body| serde_json::from_slice::<Value>(body).ok());
+    assert!(of(shorter) != Some(fingerprint) || value_of(shorter) == value_of(input));
+    true
+}
+
+/// The input has `@` for its boundary, and LF for the ends of its lines.
+pub(super) fn multipart(input: &[u8]) -> bool {
+    let with = |boundary: &str| {
+        let body = super::text(input).replace('@', boundary).replace('\n', "\r\n");
+        fingerprint_of(&format!("multipart/form-data; boundary={boundary}"), body.as_bytes())
+    };
+    let [first, second] = ["7MA4YWxkTrZu0gW1", "q9Zr2LbX5nVc8HsD"].map(with);
+    // A boundary that is used as text is part of the content, so then the two do differ.
+    let is_only_a_boundary =
+        super::text(input).lines().all(|line| !line.contains('@') || matches!(line, "--@" | "--@--"));
+    assert!(first.is_some() == second.is_some() && (first == second || !is_only_a_boundary || input.contains(&b'\r')));
+    first.is_some()
+}
