@@ -137,7 +137,12 @@ impl<'a> Facts<'a> {
         for record in records {
             match &record.event {
                 Event::Asked(id, request) => {
-                    facts.calls.entry(*id).or_insert(Call::new(*id, request, record.at, end)).join(&mut lines);
+                    let mut call = Call::new(*id, request, record.at, end);
+                    // A downgrade keeps what the writer's lease was extended to.
+                    if let Some(writer) = facts.parent(&call).filter(|_| request.style == Style::Downgraded) {
+                        call.lease = writer.lease;
+                    }
+                    facts.calls.entry(*id).or_insert(call).join(&mut lines);
                 }
                 Event::Answered(id, _)
                 | Event::Held(id, _)

@@ -155,3 +155,18 @@ fn a_watched_holder_is_excused_only_if_it_could_not_see_its_connection_break() {
     story(&watched, 1301, &both[1..]).breaks(Exclusion, "conflict");
     story(&mutex(), 1301, &both).breaks(Exclusion, "conflict");
 }
+
+#[test]
+fn a_loss_excuses_a_downgraded_hold_for_as_long_as_its_writer_had_extended_the_lease() {
+    let downgraded = |extension| {
+        Story::new().with(|story| {
+            let writer = story.hold(1, request(Style::Write, Mode::Alone), 1000..1100);
+            story.note(1050, 1, Event::Extending(writer, ms(extension)));
+            story.hold(1, Request { continues: Some(writer), ..request(Style::Downgraded, Mode::Read) }, 1102..2000);
+            story.fault(erased(0), 1200..1201);
+            story.hold(2, mutex(), 1900..2100);
+        })
+    };
+    downgraded(1000).passes();
+    downgraded(500).breaks(Exclusion, "conflict");
+}

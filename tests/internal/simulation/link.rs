@@ -112,7 +112,17 @@ impl Link {
             return None;
         }
         let memory = self.world.master(self.master)?;
-        let connection = state.connection.get_or_insert_with(|| memory.connection(false)).clone();
+        let State { connection, instance, .. } = &mut *state;
+        let connection = connection.get_or_insert_with(|| {
+            // The transport learns which run of the master this is before it sends any request.
+            let connection = memory.connection(false);
+            // A store in memory has answered at once, and only yields before it says so.
+            let mut greeting = connection.connect();
+            let greeting = (0..2).find_map(|_| (&mut greeting).now_or_never()).expect("it yields only once");
+            instance.update(greeting.unwrap().instance.id.as_deref(), None);
+            connection
+        });
+        let connection = connection.clone();
         if let (Some((client, subscription)), None) = (state.subscription.clone(), &state.subscriber) {
             let (link, receiver) = (self.this.clone(), subscription.clone());
             let forward: MessageHandler = Arc::new(move |message| {
@@ -151,11 +161,13 @@ impl Link {
     fn reply(&self, pause: Duration, outcome: Result<Response>, caller: oneshot::Sender<Result<Response>>) {
         let (link, due) = (self.this.upgrade().unwrap(), self.in_order(pause, |state| &mut state.last_reply));
         self.world.schedule(due, async move {
-            // The client knows a run of the master from its first reply on, whichever connection that came by.
-            let _ = caller.send(outcome.map(|response| {
-                let known = &mut link.state.lock().instance;
-                known.update(response.instance.id.as_deref(), response.instance.uptime);
-                Response { instance: known.clone(), ..response }
+            // The client knows a run of the master from its first connection on, whichever one this reply came by.
+            let _ = caller.send(outcome.map(|mut response| {
+                let known = &link.state.lock().instance;
+                if known.id == response.instance.id {
+                    response.instance.first_seen = known.first_seen;
+                }
+                response
             }));
         });
     }

@@ -3,6 +3,9 @@
 //! A record is a hash, whose field `head` describes its field `body`. It has a helper key in its lock's slot, and a
 //! channel of the same name.
 
+mod commit;
+mod snapshot;
+
 use std::io::Write as _;
 use std::time::Duration;
 
@@ -11,23 +14,23 @@ use bytes::Bytes;
 use futures_util::future::{self, BoxFuture, FutureExt};
 use sha1_smol::Sha1;
 
+use self::commit::check_keys;
+pub(crate) use self::commit::read_commit;
+pub(crate) use self::snapshot::read_record;
+use self::snapshot::read_snapshot;
 use super::protocol::call::Call;
 use super::protocol::keys::{Keys, copies_channel};
 use super::protocol::script::Script;
 use super::protocol::slot::Slot;
-use super::protocol::{hold, record_scripts as scripts, reply};
-use super::transport::{Lane, Rank, Reply, Request, Sharding};
+use super::protocol::{record_scripts as scripts, reply};
+use super::transport::{Lane, Rank, Reply, Request};
 use super::{Redis, peek};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::Result;
 use crate::base::fence::Fence;
-use crate::base::limits::RESERVED;
 use crate::store::{
-    Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, Record, RecordKey, RecordStore, ServerId, Snapshot,
-    Stored, SubmissionResult, Tick, Token, Unconfirmed, Write, Written, extra_time_for,
+    Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, RecordKey, RecordStore, ServerId, Stored,
+    SubmissionResult, Tick, Token, Unconfirmed, Write, Written, extra_time_for,
 };
-
-/// As `read.lua` gives it: the time, the lock's value, the head, the size of the body, the body, and the failure.
-type RawSnapshot = (u64, Option<String>, Option<String>, usize, Option<Vec<u8>>, Option<String>);
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
 const MAX_SHARED_RESULT: usize = 16 << 10;
@@ -224,76 +227,4 @@ impl RecordStore for Redis {
         };
         self.send_confirmed(call, found)
     }
-}
-
-fn read_snapshot(reply: Value, max_bytes: usize) -> Option<Read> {
-    let (now_ms, lock, head, size, body, failed): RawSnapshot = ::redis::from_redis_value(reply).ok()?;
-    if size > max_bytes {
-        return Some(Read::TooLarge(size));
-    }
-    let record = match head.as_deref() {
-        None | Some("rl1 void") => None,
-        Some(head) => Some(read_record(head.strip_prefix("rl1 ")?, body.map(Bytes::from))?),
-    };
-    let holder = lock.and_then(|lock| hold::parse(lock.splitn(3, ' ').nth(2)?));
-    let failed_until = failed.and_then(|failed| failed.strip_prefix("rl1 ")?.parse().ok());
-    Some(Read::Whole(Snapshot { now_ms, holder, record, has_failed: failed_until > Some(now_ms) }))
-}
-
-pub(crate) fn read_record(head: &str, body: Option<Bytes>) -> Option<Record> {
-    let Some((word, rest)) = head.split_once(' ') else {
-        return Some(Record::Fenced { fence: head.parse().ok()?, value: body });
-    };
-    let body = matches!(word, "value" | "kept").then(|| body.unwrap_or_default());
-    match word {
-        "value" | "missing" => Some(Record::Cached { value: body, fresh_until_ms: rest.parse().ok()? }),
-        "kept" | "unkept" => Some(Record::Submitted { fingerprint: rest.into(), result: body }),
-        _ => None,
-    }
-}
-
-fn check_keys(lock: &Key, slot: Slot, writes: &[Write], sharding: Sharding) -> Result<()> {
-    if sharding == Sharding::Opaque {
-        return Err(Error::unsupported("this proxy would send a commit to the lock's server, whichever has its keys"));
-    }
-    for Write { key, .. } in writes {
-        if key == lock.as_str() || key.strip_prefix(lock.prefix()).is_some_and(|name| name.starts_with(RESERVED)) {
-            return Err(Error::invalid(format!("a commit must not write {key:?}, which is redlatch's own")));
-        }
-        if sharding == Sharding::BySlot && Slot::of(key) != slot {
-            return Err(Error::invalid(format!(
-                "the key {key:?} must share a hash tag with the lock {:?}, \
-                 as the server is a cluster or is not proven to be a single Redis",
-                lock.as_str()
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// `keys` are those of the commit's writes.
-pub(crate) fn read_commit(reply: String, keys: &[String]) -> Option<Commit> {
-    let Some(verdict) = reply.strip_prefix("rl1 ") else {
-        return if reply == "gone" {
-            Some(Commit::Gone)
-        } else {
-            reply.strip_prefix("late ")?.parse().ok().map(Commit::Late)
-        };
-    };
-    let (word, rest) = verdict.split_once(' ').unwrap_or((verdict, ""));
-    let sums = match word {
-        "done" => Ok(rest.split_whitespace().map(|sum| sum.parse().ok()).collect::<Option<_>>()?),
-        "unfit" => {
-            let (index, why) = rest.split_once(' ')?;
-            let key = keys.get(index.parse::<usize>().ok()?)?;
-            Err(Error::new(ErrorKind::Conflict, format!("nothing was written: {key:?} {why}")))
-        }
-        "denied" => Err(Error::new(ErrorKind::Denied, format!("nothing was written: Redis denies {rest}"))),
-        "broken" => Err(Error::new(
-            ErrorKind::OutcomeUnknown,
-            format!("Redis refused a write partway through the commit, so those before it were made: {rest}"),
-        )),
-        _ => return None,
-    };
-    Some(Commit::Ran { receipt: reply, sums })
 }
