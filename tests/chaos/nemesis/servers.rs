@@ -20,7 +20,8 @@ enum Fault {
     RestartEmpty,
     /// A server is full, or has too few replicas, for a while.
     RefuseWrites,
-    /// A master becomes a replica for a while, and keeps its data and its connections.
+    /// A master becomes a replica for a while, and keeps its data and its connections. Redlock has no such fault, since it
+    /// takes a replica among its masters for a mistake in the set-up.
     Demote,
     /// The master goes on granting until it hears of it.
     FailoverOfLive,
@@ -56,7 +57,7 @@ impl<'a> Servers<'a> {
                 (&[FailoverOfLive, FailoverOfPaused, FailoverOfKilled, FailoverByConsent, Reshard], 300..1500)
             }
             // Long enough, as a rule, for a restarted master to be trusted again.
-            Topology::Redlock(_) => (&[RestartOfBareMajority, RestartOfBareMajority, Demote], 1000..3500),
+            Topology::Redlock(_) => (&[RestartOfBareMajority, RestartOfBareMajority], 1500..3500),
             _ => (&[Demote], 500..2000),
         };
         let kinds = [own, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites]].concat();
@@ -101,8 +102,7 @@ impl<'a> Servers<'a> {
             }
             Fault::Demote => {
                 // Nothing listens there, so no other data replaces its own.
-                let (master, nobody) = (self.deployment.servers_of(&key).await, Port::reserve().unwrap());
-                let master = self.dice.rng.choice(master).unwrap();
+                let (master, nobody) = (self.deployment.server_of(&key).await, Port::reserve().unwrap());
                 master.run(&["REPLICAOF", "127.0.0.1", &nobody.addr().port().to_string()]).await;
                 self.dice.linger().await;
                 master.run(&["REPLICAOF", "NO", "ONE"]).await;
