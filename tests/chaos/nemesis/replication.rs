@@ -1,5 +1,7 @@
 //! A master and its replica, with or without sentinels.
 
+use std::collections::HashMap;
+
 use futures_util::future::join_all;
 use redlatch::testing::Server;
 
@@ -23,11 +25,12 @@ pub(super) async fn promote(deployment: &Deployment, replica: &Server) {
         port == replica.addr().port()
     };
     let leader = &deployment.sentinels()[0];
-    eventually_within(HEALING_LIMIT, "a sentinel starts the failover", async || {
-        leader.try_query::<()>(&["SENTINEL", "FAILOVER", MASTER_NAME]).await.is_ok()
-    })
-    .await;
     eventually_within(HEALING_LIMIT, "the sentinels name the new master", async || {
+        // A sentinel may refuse a failover, or give one up, and is then asked again.
+        let state: HashMap<String, String> = leader.query(&["SENTINEL", "MASTER", MASTER_NAME]).await;
+        if state["port"] != replica.addr().port().to_string() && !state["flags"].contains("failover_in_progress") {
+            let _ = leader.try_query::<()>(&["SENTINEL", "FAILOVER", MASTER_NAME]).await;
+        }
         join_all(deployment.sentinels().iter().map(names_it)).await.into_iter().all(|named| named)
     })
     .await;

@@ -25,14 +25,16 @@ pub(super) fn json(input: &[u8]) -> bool {
 
 /// The input has `@` for its boundary, and LF for the ends of its lines.
 pub(super) fn multipart(input: &[u8]) -> bool {
+    let input = super::text(input).replace('\r', "");
     let with = |boundary: &str| {
-        let body = super::text(input).replace('@', boundary).replace('\n', "\r\n");
+        let body = input.replace('@', boundary).replace('\n', "\r\n");
         fingerprint_of(&format!("multipart/form-data; boundary={boundary}"), body.as_bytes())
     };
     let [first, second] = ["7MA4YWxkTrZu0gW1", "q9Zr2LbX5nVc8HsD"].map(with);
-    // A boundary that is used as text is part of the content, so then the two do differ.
-    let is_only_a_boundary =
-        super::text(input).lines().all(|line| !line.contains('@') || matches!(line, "--@" | "--@--"));
-    assert!(first.is_some() == second.is_some() && (first == second || !is_only_a_boundary || input.contains(&b'\r')));
+    assert_eq!(first.is_some(), second.is_some());
+    // Within a line, or straight after the empty line that ends the headers, it is content and does count.
+    let may_be_content =
+        input.contains("\n\n--@") || input.lines().any(|line| line.contains('@') && !matches!(line, "--@" | "--@--"));
+    assert!(first == second || may_be_content);
     first.is_some()
 }

@@ -34,16 +34,13 @@ use self::process::Process;
 use self::world::World;
 
 const DEFAULT_SEEDS: Range<u64> = 0..48;
-/// It has a release during the outage of a restart that erased its hold, which few seeds do. A change to the workload
-/// changes every history, and `scripts/plant-faults` then shows whether another seed is needed.
-const RARE_SEED: u64 = 420;
 const WORKERS: u32 = 3;
 const STORM: Duration = Duration::from_secs(12);
 const VIOLATIONS_SHOWN: usize = 5;
 
 fn seeds() -> Vec<u64> {
     let Ok(text) = std::env::var("REDLATCH_SEEDS") else {
-        return DEFAULT_SEEDS.chain([RARE_SEED]).collect();
+        return DEFAULT_SEEDS.collect();
     };
     let number = |text: &str| text.trim().parse::<u64>().expect("REDLATCH_SEEDS is a seed, or a range such as 0..100");
     let seeds =

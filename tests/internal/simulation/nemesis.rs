@@ -24,12 +24,17 @@ const NETWORK_FAULTS: [Fault; 8] = [
     Fault::LoseMessages,
     Fault::Refuse,
 ];
+/// As a rule this is long enough for a restarted Redlock master to be trusted again.
+const UPTIME_MILLIS: Range<u64> = 1000..3500;
 /// For what the last fault has held up to arrive.
 const DRAIN_TIME: Duration = Duration::from_millis(1000);
 
 pub(super) async fn inject_faults(world: &Arc<World>, processes: &mut [Process], rng: &mut Rng) {
     let end = Instant::now() + STORM;
-    let masters = restart_masters(world, rng.fork(), end);
+    // Some promises can be checked only while no network has a fault, so one seed in six has only restarts, and many.
+    let (processes, uptime_millis) =
+        if world.setup.seed % 6 == 2 { (&mut [][..], 200..900) } else { (processes, UPTIME_MILLIS) };
+    let masters = restart_masters(world, rng.fork(), uptime_millis, end);
     join(masters, join_all(processes.iter_mut().map(|process| disturb(world, process, rng.fork(), end)))).await;
     sleep(DRAIN_TIME).await;
 }
@@ -43,10 +48,9 @@ async fn linger(rng: &mut Rng) {
     wait(rng, 20..1000).await;
 }
 
-async fn restart_masters(world: &World, mut rng: Rng, end: Instant) {
+async fn restart_masters(world: &World, mut rng: Rng, uptime_millis: Range<u64>, end: Instant) {
     loop {
-        // As a rule this is long enough for a restarted Redlock master to be trusted again.
-        wait(&mut rng, 1000..3500).await;
+        wait(&mut rng, uptime_millis.clone()).await;
         if Instant::now() >= end {
             return;
         }
