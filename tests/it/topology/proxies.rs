@@ -1,8 +1,10 @@
 //! Sharded services that pose as one server.
 
 use futures_util::future::join_all;
-use redlatch::testing::Server;
+use redlatch::testing::{Direction, Server};
 use redlatch::{Builder, Client, ErrorKind};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 use super::checks::*;
 use crate::support::{Deployment, PATIENCE, Raw, Topology, eventually};
@@ -31,6 +33,38 @@ async fn a_one_node_cluster_that_hides_what_it_is_never_answers_crossslot() {
 async fn exclusion_holds_behind_twemproxy() {
     let deployment = Deployment::start(Topology::Twemproxy).await;
     a_hundred_busy_names(|| deployment.builder()).await;
+}
+
+/// twemproxy closes its connection to a server that says that it is full. It then answers every request that was on that
+/// connection with an error of its own, although the server has run them.
+#[tokio::test]
+async fn a_release_that_the_proxy_answers_with_its_own_error_is_not_a_loss() {
+    let deployment = Deployment::start(Topology::Twemproxy).await;
+    let relays = deployment.relays();
+    let client = connect(relays.builder().request_timeout(PATIENCE).ttl(10 * PATIENCE)).await;
+    let (guard, server) = (take(&client.mutex("job")).await, deployment.server_of("lock:job").await);
+    let mut neighbour = TcpStream::connect(deployment.urls()[0].trim_start_matches("redis://")).await.unwrap();
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    server.pause().await.unwrap();
+    neighbour.write_all(&redis::cmd("APPEND").arg("lock:job").arg("").get_packed_command()).await.unwrap();
+
+    // The proxy has one thread, so once the other shard has answered, it has passed on what it was sent before.
+    let other_shard = async || {
+        for key in names(20) {
+            if deployment.server_of(&key).await.addr() != server.addr() {
+                return deployment.urls()[0].run(&["EXISTS", &key]).await;
+            }
+        }
+    };
+    other_shard().await;
+    let sent = || relays.received(Direction::Requests);
+    let (before, release) = (sent(), tokio::spawn(guard.release()));
+    eventually("the release is sent", async || sent() > before).await;
+    other_shard().await;
+    let once = sent();
+    server.resume().await.unwrap();
+    release.await.unwrap().unwrap();
+    assert!(sent() > once && !server.exists("lock:job").await, "the release was sent again");
 }
 
 #[tokio::test]

@@ -65,6 +65,9 @@ const CAUSES: &[(&[&str], ErrorKind, &str)] = &[
     (&["user_script"], ErrorKind::Protocol, "could not run a script"),
 ];
 
+/// Other errors for a request that has not run: one of a cluster, and those of twemproxy and Envoy for a server that is down.
+const NEVER_RUN: &[&str] = &["CROSSSLOT", "Connection refused", "no upstream host"];
+
 /// Redis quotes the arguments of a command that it does not know, and those of
 /// AUTH are a password.
 const QUOTED_ARGUMENTS: &str = ", with args beginning";
@@ -82,6 +85,14 @@ fn describe(server: &str, text: &str, otherwise: &str) -> Error {
 
 pub(super) fn from_text(server: &str, text: &str) -> Error {
     describe(server, text, "refused a request")
+}
+
+/// Whether the request may have run although this was its answer. A proxy that loses its server answers with an error of
+/// its own, and each proxy has its own words for that. So only an error that is known says that nothing was done.
+pub(super) fn leaves_doubt(error: &ServerError) -> bool {
+    let text = format!("{} {}", error.code(), error.details().unwrap_or_default());
+    let mut known = CAUSES.iter().flat_map(|(signs, ..)| *signs).chain(NEVER_RUN);
+    !known.any(|sign| text.contains(sign))
 }
 
 pub(super) fn from_server(server: &str, error: &ServerError) -> Error {

@@ -94,7 +94,7 @@ impl Dispatch<'_> {
         }
     }
 
-    fn refused(&mut self, batch: Batch, refusal: &ServerError) {
+    fn refused(&mut self, mut batch: Batch, refusal: &ServerError) {
         let error = failure::from_server(&self.server.address, refusal);
         let shared = batch.len() > 1;
         let repeated = |batch: Batch| batch.into_iter().filter_map(|queued| queued.repeat(|| error.clone()));
@@ -118,7 +118,10 @@ impl Dispatch<'_> {
                     queued
                 }));
             }
-            _ => self.fail(batch, error),
+            _ => {
+                batch.iter_mut().for_each(|queued| queued.may_have_run |= failure::leaves_doubt(refusal));
+                self.fail(batch, error);
+            }
         }
     }
 
