@@ -78,6 +78,8 @@ async fn behind_a_backlog() -> (Server, Relay, Client, JoinSet<impl Sized>) {
     learn_the_round_trip(&client).await;
     relay.set(Direction::Requests, Flow::Delay(millis(50)));
     let tasks: JoinSet<_> = (0..20_000).map(|name| client.mutex(name.to_string()).ttl(LONG).try_lock()).collect();
+    // The tasks make their requests first. `stats` goes through every name, and polling it would leave them little time.
+    tokio::spawn(async {}).await.unwrap();
     eventually("there is a backlog", async || client.stats().backlog > 15_000).await;
     (server, relay, client, tasks)
 }
