@@ -132,6 +132,11 @@ pub(crate) fn request_refused(error: &Error) {
     tracing::warn!(target: "redlatch", %error, "a request with an Idempotency-Key was refused");
 }
 
+#[cfg(feature = "tower")]
+pub(crate) fn response_not_kept(why: &'static str) {
+    tracing::warn!(target: "redlatch", why, "a response was not kept");
+}
+
 pub(crate) fn cache_read(outcome: &'static str) {
     count("redlatch_cache_reads_total", &[("outcome", outcome)]);
 }

@@ -7,7 +7,6 @@
 //! Among many clients even that is too much, since each release would cost a message and a request for each. They then
 //! stop listening, and poll at a rate that together does not grow with their number.
 
-use std::future::pending;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -16,6 +15,8 @@ use std::time::Duration;
 use futures_util::future::{MaybeDone, maybe_done};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 
+use super::deadline::WaitDeadline;
+use super::inbox::Inbox;
 use super::local_queue::LocalQueue;
 use crate::store::{Key, Subscriber, Topic};
 
@@ -68,15 +69,20 @@ impl RedissonQueue {
         matches!(self.turn, MaybeDone::Done(_))
     }
 
-    /// Waits until this waiter is the first, or the first has met an outage.
-    pub(super) async fn wait_to_ask(&mut self) {
-        if self.is_first() {
-            return pending().await;
-        }
+    /// Only a client's first waiter listens for releases, and not in a crowd of clients.
+    pub(super) fn listens(&self) -> bool {
+        self.is_first() && self.crowded_poll().is_none()
+    }
+
+    /// Leaves the asking to the first waiter. It ends when this one is the first, the first has met an outage, this one is
+    /// woken, or its time is up.
+    pub(super) async fn wait_to_ask(&mut self, inbox: &Inbox, deadline: &WaitDeadline) {
         tokio::select! {
             biased;
             () = &mut self.turn => {}
             () = self.outage.notified() => {}
+            _ = inbox.next(|| true) => {}
+            () = deadline.passed() => {}
         }
     }
 

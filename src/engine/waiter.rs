@@ -321,7 +321,9 @@ impl Waiter {
             let turns = self.redisson.get_or_insert_with(|| Box::new(RedissonQueue::join(queue, &spec.key)));
             turns.note_rivals(busy.ahead);
             if !turns.is_first() {
-                self.wait_to_be_first(deadline).await;
+                if let Some(inbox) = &self.inbox {
+                    turns.wait_to_ask(inbox, deadline).await;
+                }
                 self.listen_to_redisson();
                 return Woken::MustAsk;
             } else if self.listen_to_redisson() {
@@ -357,9 +359,9 @@ impl Waiter {
         }
     }
 
-    /// Only a client's first waiter listens for releases, and not in a crowd of clients. Gives true if it has just begun.
+    /// Subscribes or unsubscribes, as its place among Redisson's waiters asks. Gives true if it has just begun to listen.
     fn listen_to_redisson(&mut self) -> bool {
-        let listens = self.redisson.as_ref().is_some_and(|turns| turns.is_first() && turns.crowded_poll().is_none());
+        let listens = self.redisson.as_ref().is_some_and(|turns| turns.listens());
         let begins = listens && self.subscriber.is_none();
         if begins {
             self.subscriber = Some(self.token.engine().store.subscribe(Topic::Redisson(&self.token.spec.key)));
@@ -367,19 +369,6 @@ impl Waiter {
             self.subscriber = None;
         }
         begins
-    }
-
-    /// Leaves the asking to the first of this client's waiters for a Redisson lock.
-    async fn wait_to_be_first(&mut self, deadline: &WaitDeadline) {
-        let (Some(inbox), Some(queue)) = (&self.inbox, &mut self.redisson) else {
-            return;
-        };
-        tokio::select! {
-            biased;
-            () = queue.wait_to_ask() => {}
-            _ = inbox.next(|| true) => {}
-            () = deadline.passed() => {}
-        }
     }
 
     /// Polls are quick at first and near the front of the queue, where the lock is likeliest to come soon.

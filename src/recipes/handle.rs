@@ -65,12 +65,12 @@ impl RecordHandle {
 
     /// Fails if the store keeps no records. `purpose` says in that error what the recipe needs them for.
     pub(super) fn needing_records(self, purpose: &str) -> Result<Self> {
-        self.engine.store.records(purpose)?;
+        self.engine.store.records_to(purpose)?;
         Ok(self)
     }
 
     pub(super) fn records(&self) -> Result<&dyn RecordStore> {
-        self.engine.store.records("keep a record on")
+        self.engine.store.records_to("keep a record on")
     }
 
     pub(super) fn subscribe(&self) -> Subscriber {

@@ -133,8 +133,18 @@ pub(crate) trait Store: Send + Sync {
     /// Starts the grace of the holders that have disconnected.
     fn look_ahead(&self, key: &Key) -> Pending<()>;
 
-    /// `purpose` goes into the error of a store that keeps no records, after "no one master to".
-    fn records(&self, purpose: &str) -> Result<&dyn RecordStore>;
+    /// Redlock keeps no records, since its masters could disagree.
+    fn records(&self) -> Option<&dyn RecordStore>;
+
+    /// The same, or an error in which `purpose` says what the records are needed for.
+    fn records_to(&self, purpose: &str) -> Result<&dyn RecordStore> {
+        self.records().ok_or_else(|| {
+            Error::unsupported(format!(
+                "Redlock has no one master to {purpose}, and its masters could disagree; \
+                 use a client of one server, Sentinel group or Cluster"
+            ))
+        })
+    }
 
     /// If it fails, the next renewal finds the copy still missing.
     fn restore(&self, key: &Key, request: Restore, copy: &MissingCopy) {

@@ -98,7 +98,7 @@ impl Store for Single {
         read(self.master.send(key, &Step::LookAhead, None), |_| Ok(()))
     }
 
-    fn records(&self, _purpose: &str) -> Result<&dyn RecordStore> {
-        Ok(self.master.records())
+    fn records(&self) -> Option<&dyn RecordStore> {
+        Some(self.master.records())
     }
 }

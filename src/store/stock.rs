@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{FutureExt, TryFutureExt};
+
 use super::{Found, Pending, RecordKey, Token, Written};
 
 /// The most units that a stock can have, since Lua counts exactly only so far.
@@ -130,4 +132,9 @@ pub(crate) trait StockStore: Send + Sync {
 
     /// Removes the stock if `made_by` made it. Gives the maker of the stock that is there afterwards, if any is.
     fn remove_stock(&self, key: &RecordKey, made_by: Option<Token>) -> Pending<Written<Option<Token>>>;
+
+    /// The token of the call that made the stock, if there is one. A removal that names no maker removes nothing.
+    fn stock_maker(&self, key: &RecordKey) -> Pending<Option<Token>> {
+        self.remove_stock(key, None).map_ok(|written| written.outcome).boxed()
+    }
 }

@@ -107,7 +107,7 @@ async fn replicas_confirm_only_the_value_that_was_set() {
     client.cache("page").set(&b"old".to_vec()).await.unwrap();
 
     // This is what a promoted replica has if the newer value never reached it.
-    let (records, key) = (client.engine().store.records("").unwrap(), RecordKey::new("lock:", "cache:page".into()));
+    let (records, key) = (client.engine().store.records().unwrap(), RecordKey::new("lock:", "cache:page".into()));
     assert_eq!(records.confirm(&key, Unconfirmed::CachedValue(b"new")).await.unwrap(), Found::Gone);
     assert_eq!(records.confirm(&key, Unconfirmed::CachedValue(b"old")).await.unwrap(), Found::Held);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint, value_parser};
 use redlatch::Owner;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, is_given};
 use crate::exit::Failure;
 use crate::records::Recipe;
 use crate::submission::Submission;
@@ -201,7 +201,10 @@ impl Command {
         let matches = matches.subcommand().map_or(matches, |(_, matches)| matches);
         self.connection().map_or(Ok(()), |connection| connection.resolve(matches))?;
         if let Self::Run(run) = &mut self {
-            run.ttl = run.connection.config.ttl.unwrap_or(run.ttl);
+            let Connection { config, max_ttl, .. } = &run.connection;
+            // As in the library, only the default gives way to a Redlock's bound.
+            let is_bound = run.connection.is_redlock() && !is_given(matches, "ttl");
+            run.ttl = config.ttl.unwrap_or(if is_bound { run.ttl.min(*max_ttl) } else { run.ttl });
         }
         Ok(self)
     }

@@ -49,7 +49,7 @@ pub struct Connection {
     pub config: Config,
 }
 
-fn is_given(matches: &ArgMatches, id: &str) -> bool {
+pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
     matches.value_source(id) == Some(ValueSource::CommandLine)
 }
 

@@ -1,13 +1,16 @@
 //! Locks as JSON. Scripts depend on these fields, so add to them and change none.
 
 use std::fmt::Write;
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
+use futures_util::{Stream, TryStreamExt};
 use redlatch::Fence;
 use redlatch::inspect::{Blocked, Deadlock, Foreign, Holder, Status, Waiter};
 use serde_json::{Value, json};
 
-use crate::output::is_unprintable;
+use crate::exit::Failure;
+use crate::output::{is_unprintable, print};
 
 pub fn status(status: &Status) -> Value {
     let foreign = status.foreign.as_ref().map(foreign);
@@ -69,13 +72,15 @@ pub fn millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-/// What to print for an element of an array, so that the whole reads as [`text`] would give it.
-pub fn element(value: &Value, is_first: bool) -> String {
-    format!("{}\n  {}", if is_first { "[" } else { "," }, text(value).trim_end().replace('\n', "\n  "))
-}
-
-pub fn end_of_array(is_empty: bool) -> &'static str {
-    if is_empty { "[]\n" } else { "\n]\n" }
+/// Prints each element as it is read, so that the whole reads as [`text`] would give it. After a failure the array is
+/// left open, so that it cannot pass for the whole list.
+pub async fn print_array(elements: impl Stream<Item = redlatch::Result<Value>>) -> Result<(), Failure> {
+    let (mut elements, mut is_empty) = (pin!(elements), true);
+    while let Some(element) = elements.try_next().await? {
+        let before = if std::mem::take(&mut is_empty) { "[" } else { "," };
+        print(format!("{before}\n  {}", text(&element).trim_end().replace('\n', "\n  ")))?;
+    }
+    print(if is_empty { "[]\n" } else { "\n]\n" })
 }
 
 /// One line, for output that goes on.

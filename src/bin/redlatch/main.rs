@@ -87,13 +87,8 @@ fn perform(command: Command) -> Outcome {
     Ok(0)
 }
 
-/// Prints each lock as it is read. After a failure the array is left open, so that it cannot pass for the whole list.
 async fn list_as_json(client: &Client, pattern: &str) -> Result<(), Failure> {
-    let (mut locks, mut is_first) = (client.list_stream(pattern), true);
-    while let Some(lock) = locks.try_next().await? {
-        print(json::element(&json::status(&lock), std::mem::take(&mut is_first)))?;
-    }
-    print(json::end_of_array(is_first))
+    json::print_array(client.list_stream(pattern).map_ok(|lock| json::status(&lock))).await
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

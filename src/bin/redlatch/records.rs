@@ -122,16 +122,12 @@ impl Recipe {
             }));
         }
         let records = stream::iter(keys).map(|key| self.read(client, key)).buffered(READ_AT_ONCE);
-        let mut records = std::pin::pin!(records.try_filter_map(async |row| Ok(row)));
-        if !as_json {
-            let rows: Vec<Row> = records.try_collect().await?;
-            return print(if rows.is_empty() { "No matching record is kept\n".into() } else { self.table(&rows) });
+        let records = records.try_filter_map(async |row| Ok(row));
+        if as_json {
+            return json::print_array(records.map_ok(|row| self.json(&row))).await;
         }
-        let mut is_first = true;
-        while let Some(row) = records.try_next().await? {
-            print(json::element(&self.json(&row), std::mem::take(&mut is_first)))?;
-        }
-        print(json::end_of_array(is_first))
+        let rows: Vec<Row> = records.try_collect().await?;
+        print(if rows.is_empty() { "No matching record is kept\n".into() } else { self.table(&rows) })
     }
 }
 

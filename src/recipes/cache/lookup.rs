@@ -53,7 +53,7 @@ pub(super) struct Terms<'a> {
 
 impl Terms<'_> {
     pub(super) fn check_store(self) -> Result<()> {
-        self.engine.store.records("keep a cached value on").map(drop)
+        self.engine.store.records_to("keep a cached value on").map(drop)
     }
 
     pub(super) fn handle(self, name: &Arc<str>) -> RecordHandle {
@@ -130,7 +130,7 @@ impl Terms<'_> {
         let (engine, own_name) = (self.engine.clone(), name.clone());
         let peek = move |_| {
             let (asked, key) = (Instant::now(), RecordKey::new(&engine.settings.prefix, own_name));
-            let peeking = OptionFuture::from(engine.store.records("").ok().map(|records| records.peek(&key)));
+            let peeking = OptionFuture::from(engine.store.records().map(|records| records.peek(&key)));
             peeking.map(move |peeked| entry_of_peek(peeked?, asked))
         };
         let entry = self.state.peeks.read(name, peek).await?;

@@ -131,7 +131,8 @@ async fn peek(terms: Terms<'_>, names: &[&Arc<str>]) -> Result<Vec<Option<Entry>
     let (positions, keys): (Vec<_>, Vec<_>) =
         readable.map(|(at, &name)| (at, RecordKey::new(&terms.engine.settings.prefix, name.clone()))).unzip();
     let asked = Instant::now();
-    for (at, peeked) in positions.into_iter().zip(terms.engine.store.records("")?.peek_many(&keys).await) {
+    let records = terms.engine.store.records_to("keep a cached value on")?;
+    for (at, peeked) in positions.into_iter().zip(records.peek_many(&keys).await) {
         entries[at] = entry_of_peek(peeked, asked).inspect(|entry| terms.keep_copy(names[at], entry, versions[at]));
     }
     Ok(entries)

@@ -76,7 +76,7 @@ impl UnsentInvalidations {
     }
 
     async fn send_all(self: Arc<Self>, engine: Arc<Engine>) {
-        let Ok(records) = engine.store.records("") else { return };
+        let Some(records) = engine.store.records() else { return };
         let mut next = self.next_after("");
         while let Some((last, _)) = next.last() {
             let send = |(name, _): &(Arc<str>, u64)| {

@@ -67,7 +67,7 @@ impl<K: Fenced> Guard<K> {
         let guard = &self.raw.first;
         let name = format!("commit:{}", guard.engine().new_token()).into();
         let handle = RecordHandle::of(guard.engine(), RecordKey { lock: guard.spec().key.clone(), name });
-        let records = handle.engine.store.records("check the lock and make the writes on")?;
+        let records = handle.engine.store.records_to("check the lock and make the writes on")?;
         records.check_commit(&handle.key.lock, &writes.writes).await?;
         self.lease().loss().map_or(Ok(()), Err)?;
 

@@ -213,7 +213,13 @@ impl IdempotencyLayer {
     async fn copy_of(&self, reply: &mut Reply) -> Stored {
         match reply.body_mut().buffer(self.max_response_bytes).await {
             Ok(body) => Stored::new(reply.status(), reply.headers(), body),
-            Err(_) => Stored(self.problem(Problem::NotKept)),
+            Err(unread) => {
+                telemetry::response_not_kept(match unread {
+                    Unread::TooLarge => "its body is over max_response_bytes",
+                    Unread::Failed => "its body failed",
+                });
+                Stored(self.problem(Problem::NotKept))
+            }
         }
     }
 }

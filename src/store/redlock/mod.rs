@@ -149,11 +149,8 @@ impl Store for Quorum {
         future::ok(()).boxed()
     }
 
-    fn records(&self, purpose: &str) -> Result<&dyn RecordStore> {
-        Err(Error::unsupported(format!(
-            "Redlock has no one master to {purpose}, and its masters could disagree; \
-             use a client of one server, Sentinel group or Cluster"
-        )))
+    fn records(&self) -> Option<&dyn RecordStore> {
+        None
     }
 }
 

@@ -76,7 +76,7 @@ pub async fn run(orders: Orders) -> ! {
     tokio::spawn(async move { stalls.note_stalls().await });
 
     let host = Arc::new(Files { journal: journal.clone(), mailbox: orders.dir.join("ticket") });
-    let worker = Worker::new(orders.process, orders.setup.clone(), connect(&orders), host);
+    let worker = Worker::new(orders.process, orders.setup.clone(), connect(&orders), host, 1);
     let tasks: Vec<_> = worker.tasks(orders.seed).into_iter().map(tokio::spawn).collect();
     println!("started");
 

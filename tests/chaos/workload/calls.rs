@@ -102,13 +102,13 @@ impl Task {
                 self.worker.host.note_at(before, Event::Held(id, span));
             }
         }
-        let max_millis = match self.one_in(30) {
-            _ if self.worker.is_calm() => 8,
-            _ if self.resident => 1500,
-            true => 900,
-            false => 8,
+        let span = match self.one_in(30) {
+            _ if self.worker.is_calm() => self.span(8),
+            _ if self.resident => self.span(1500),
+            true => self.span(900),
+            false => self.paced_span(8),
         };
-        hold.witness.watch_for(self.span(max_millis)).await;
+        hold.witness.watch_for(span).await;
     }
 
     pub(super) async fn give_up<K: Kind>(&mut self, hold: Hold<K>) {

@@ -59,6 +59,8 @@ pub struct Worker {
     setup: Setup,
     client: Client,
     host: Arc<dyn Host>,
+    /// Brief holds and the pauses between calls last so many times as long.
+    slowness: u32,
     calls: AtomicU32,
     calm: AtomicBool,
     /// A call that was polled once, and is kept without being polled again.
@@ -66,8 +68,9 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(process: Process, setup: Setup, client: Client, host: Arc<dyn Host>) -> Arc<Self> {
-        Arc::new(Self { process, setup, client, host, calls: 0.into(), calm: false.into(), unpolled: Mutex::default() })
+    pub fn new(process: Process, setup: Setup, client: Client, host: Arc<dyn Host>, slowness: u32) -> Arc<Self> {
+        let (calls, calm, unpolled) = Default::default();
+        Arc::new(Self { process, setup, client, host, slowness, calls, calm, unpolled })
     }
 
     /// The tasks to spawn. They end some time after [`calm_down`](Self::calm_down).

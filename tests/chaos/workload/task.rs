@@ -52,7 +52,7 @@ impl Task {
                 }
             }
             self.resume_tickets().await;
-            sleep(self.span(10)).await;
+            sleep(self.paced_span(10)).await;
         }
         self.crowd().await;
         self.send_ticket().await;
@@ -76,6 +76,10 @@ impl Task {
 
     pub(super) fn span(&mut self, max_millis: u64) -> Duration {
         millis(self.rng.u64(..=max_millis))
+    }
+
+    pub(super) fn paced_span(&mut self, max_millis: u64) -> Duration {
+        self.span(max_millis * u64::from(self.worker.slowness))
     }
 
     /// Kinds keep to their own names for the most part, so that they get to share.
@@ -207,7 +211,7 @@ impl Task {
         while !self.worker.is_calm() {
             let request = Request { wait: Wait::No, ..self.request(Style::Mutex) };
             self.touch(HOT_NAMES.map(|name| Request { names: vec![name.into()], ..request.clone() })).await;
-            sleep(self.span(80)).await;
+            sleep(self.paced_span(80)).await;
         }
     }
 

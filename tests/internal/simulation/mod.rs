@@ -35,8 +35,26 @@ use self::world::World;
 
 const DEFAULT_SEEDS: Range<u64> = 0..48;
 const WORKERS: u32 = 3;
-const STORM: Duration = Duration::from_secs(12);
+/// The seeds from this one on are light, so that very many fit into a long run.
+const FIRST_LIGHT_SEED: u64 = 1_000_000;
 const VIOLATIONS_SHOWN: usize = 5;
+
+/// How much a seed does.
+struct Size {
+    /// For how long faults are injected.
+    storm: Duration,
+    /// Brief holds and the pauses between calls last so many times as long as in the chaos run.
+    slowness: u32,
+}
+
+impl Size {
+    fn of(seed: u64) -> Self {
+        match seed {
+            ..FIRST_LIGHT_SEED => Self { storm: Duration::from_secs(12), slowness: 1 },
+            _ => Self { storm: Duration::from_secs(4), slowness: 12 },
+        }
+    }
+}
 
 fn seeds() -> Vec<u64> {
     let Ok(text) = std::env::var("REDLATCH_SEEDS") else {

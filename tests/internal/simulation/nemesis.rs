@@ -12,7 +12,7 @@ use super::history::Effect;
 use super::link::Fault;
 use super::process::Process;
 use super::world::World;
-use super::{STORM, WORKERS};
+use super::{Size, WORKERS};
 
 const NETWORK_FAULTS: [Fault; 8] = [
     Fault::Delay,
@@ -30,7 +30,7 @@ const UPTIME_MILLIS: Range<u64> = 1000..3500;
 const DRAIN_TIME: Duration = Duration::from_millis(1000);
 
 pub(super) async fn inject_faults(world: &Arc<World>, processes: &mut [Process], rng: &mut Rng) {
-    let end = Instant::now() + STORM;
+    let end = Instant::now() + Size::of(world.setup.seed).storm;
     // Some promises can be checked only while no network has a fault, so one seed in six has only restarts, and many.
     let (processes, uptime_millis) =
         if world.setup.seed % 6 == 2 { (&mut [][..], 200..900) } else { (processes, UPTIME_MILLIS) };

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::Size;
 use super::history::{self, CallId, Event, Time};
 use super::link::Link;
 use super::workload::{Host, Letter, REQUEST_TIMEOUT, TTL, Worker};
@@ -72,7 +73,8 @@ impl Process {
     pub(super) fn start(world: &Arc<World>, number: history::Process, rng: &mut Rng) -> Self {
         let (client, watchdog, links) = connect(world, rng);
         let machine = Arc::new(Machine { number, world: world.clone(), paused: Mutex::default() });
-        let worker = Worker::new(number, world.setup.clone(), client, machine.clone());
+        let worker =
+            Worker::new(number, world.setup.clone(), client, machine.clone(), Size::of(world.setup.seed).slowness);
         Self {
             _watchdog: JoinSet::from_iter([machine.clone().run(watchdog)]),
             tasks: worker.tasks(rng.u64(..)).into_iter().map(|task| machine.clone().run(task)).collect(),

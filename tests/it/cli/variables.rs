@@ -30,6 +30,16 @@ async fn a_variable_names_the_masters_of_a_redlock() {
 }
 
 #[tokio::test]
+async fn only_the_default_ttl_gives_way_to_a_smaller_max_ttl() {
+    let deployment = Deployment::start(Topology::Redlock(3)).await;
+    let masters = ("REDLATCH_REDLOCK", &*deployment.urls().join(","));
+    with(&[masters], &["run", "--max-ttl", "10s", "one", "--", "true"]).await.success();
+    with(&[masters, ("REDLATCH_MAX_TTL", "10s")], &["run", "two", "--", "true"]).await.success();
+    let given = with(&[masters], &["run", "--max-ttl", "10s", "--ttl", "30s", "three", "--", "true"]).await;
+    given.assert_failure(2, "max_ttl");
+}
+
+#[tokio::test]
 async fn a_bad_value_is_refused_and_an_unknown_variable_is_named() {
     let server = Server::start().await.unwrap();
     let url = ("REDLATCH_URL", &*server.url());

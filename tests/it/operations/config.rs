@@ -4,6 +4,7 @@ use redlatch::testing::Server;
 use redlatch::{Config, ErrorKind};
 use serde_json::json;
 
+use crate::support::child::{self, Child};
 use crate::support::{Raw, millis, secs};
 
 fn of_vars(vars: &[(&str, &str)]) -> redlatch::Result<Config> {
@@ -140,4 +141,19 @@ async fn a_password_file_is_read_again_for_a_new_connection() {
     std::fs::write(&file, "second\r\n").unwrap();
     assert_eq!(server.query::<u32>(&["CLIENT", "KILL", "USER", "app"]).await, 1);
     guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_environment_gives_redis_url_only_if_it_names_no_other_target() {
+    if child::role("service").is_some() {
+        return child::say(Config::from_env().unwrap().url.unwrap_or("none".into()));
+    }
+    for (redis_url, own, expected) in [
+        ("redis://127.0.0.1:1", ("REDLATCH_URL", ""), "redis://127.0.0.1:1"),
+        ("redis://127.0.0.1:1", ("REDLATCH_URL", "redis://127.0.0.1:2"), "redis://127.0.0.1:2"),
+        ("redis://127.0.0.1:1", ("REDLATCH_REDLOCK", "redis://127.0.0.1:2"), "none"),
+        ("''", ("REDLATCH_URL", ""), "none"),
+    ] {
+        Child::spawn_with("service", &[], &[("REDIS_URL", redis_url), own]).expect(expected).await;
+    }
 }

@@ -11,7 +11,7 @@ mod demotion;
 mod election;
 mod expiry;
 mod fenced;
-mod http;
+pub mod http;
 mod idempotent;
 mod inspection;
 mod job;

@@ -23,8 +23,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::group::ProcessGroup;
 use super::wait::{PATIENCE, eventually_within, soon};
 
-const ROLE: &str = "REDLATCH_CHILD_ROLE";
-const ARGS: &str = "REDLATCH_CHILD_ARGS";
+const ROLE: &str = "REDLATCH_TEST_CHILD_ROLE";
+const ARGS: &str = "REDLATCH_TEST_CHILD_ARGS";
 /// Tells the child's words from those of the test harness.
 const MARK: &str = "<child says> ";
 

@@ -2,11 +2,13 @@ use std::io;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use redlatch::Client;
+use redlatch::recipes::tower::IdempotencyLayer;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing::{Dispatch, Instrument};
 use tracing_subscriber::fmt::format::FmtSpan;
 
+use crate::recipes::http;
 use crate::support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, secs};
 
 #[derive(Clone, Default)]
@@ -216,4 +218,14 @@ async fn a_long_hold_warns_at_its_release_at_the_latest_and_an_election_never_do
     }
     tokio::time::sleep(secs(60)).await;
     assert_eq!([log.count(&["WARN"]), log.count(&["has been held", "job"])], [1, 1], "{}", log.text());
+}
+
+#[tokio::test]
+async fn a_response_that_is_too_large_to_keep_warns() {
+    let (log, _capture) = Log::capture();
+    let layer = IdempotencyLayer::new(Client::in_memory(), |_| Some("ada")).max_response_bytes(4);
+    let app = axum::Router::new().route("/", axum::routing::post(async || "too large")).layer(layer);
+    let answer = http::request(http::serve(app).await, "POST /", &["Idempotency-Key: 1"], "").await;
+    assert_eq!(answer.body, "too large");
+    log.expect(&["WARN", "a response was not kept", "max_response_bytes"]).await;
 }

@@ -1,17 +1,17 @@
 //! The forms of version 1 that the first release does not write.
 
 use axum::http::Request;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use redlatch::kind::{Permits, Shared};
 use redlatch::recipes::Bytes;
 use redlatch::recipes::Reservation::*;
 use redlatch::recipes::tower::fingerprint;
 use redlatch::{ErrorKind, Ticket};
 
-use super::{OLD, Planted, QUEUE};
+use super::{FENCE, OLD, Planted, QUEUE};
 use crate::fixtures::{hours, never_runs};
 use crate::raw::Raw;
-use crate::wait::{eventually, millis};
+use crate::wait::{eventually, millis, soon};
 
 const STOCK: &str = "lock:__redlatch:{45942}:stock:sku";
 const INDEX: &str = "lock:__redlatch:{45942}:expiry:stock:sku";
@@ -158,4 +158,37 @@ async fn a_holder_that_has_asked_is_told_of_a_rival() {
         };
         assert_eq!(old.message_after(rival).await, format!("{word} {OLD}:1"));
     }
+}
+
+#[tokio::test]
+async fn a_redisson_lock_with_a_mode_is_entered_again_and_shows_one_holder() {
+    let old = Planted::start(&[
+        &["HSET", "lock:stock", "order:7", "1", "mode", "write", "__redlatch", "rl1 1700000000000001 <in-1h> order:7"],
+        &["HSET", "lock:stock", "__redlatch:<old>:1", "<in-1h> <old>:1 redisson order:7 1 0 - 4121 web-1 "],
+    ])
+    .await;
+    old.assert_excludes().await;
+    let again = old.client.redisson("stock", &"order:7".parse().unwrap()).try_lock().await.unwrap().unwrap();
+    assert_eq!(again.fence().get(), FENCE);
+    again.release().await.unwrap();
+    assert_eq!(old.holders().await.len(), 1);
+    assert_eq!(old.server.query::<String>(&["HGET", "lock:stock", "mode"]).await, "write");
+}
+
+#[tokio::test]
+async fn a_waiter_stands_back_during_javas_turn() {
+    let old = Planted::start(&[&["ZADD", QUEUE, "-<in-1h>", "redisson"]]).await;
+    let lock = old.client.redisson("stock", &"ada".parse().unwrap());
+    assert!(lock.try_lock_for(millis(200)).await.unwrap().is_none());
+    old.add(&[&["ZADD", QUEUE, "-<1h-ago>", "redisson"]]).await;
+    soon("the turn is over", lock.lock()).await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_release_wakes_the_first_waiter_of_javas_fair_lock() {
+    let old = Planted::start(&[&["RPUSH", "redisson_lock_queue:{lock:stock}", "first:1", "second:1"]]).await;
+    let mut java = redis::Client::open(old.server.url()).unwrap().get_async_pubsub().await.unwrap();
+    java.subscribe("redisson_lock__channel:{lock:stock}:first:1").await.unwrap();
+    old.client.redisson("stock", &"ada".parse().unwrap()).lock().await.unwrap().release().await.unwrap();
+    assert_eq!(soon("a message", java.on_message().next()).await.unwrap().get_payload::<String>().unwrap(), "0");
 }

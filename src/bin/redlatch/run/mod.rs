@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use redlatch::kind::Kind;
-use redlatch::{Client, Fence, Guard, Lease, Lock};
+use redlatch::{Client, Fence, Guard, Lock};
 
 use self::group::CommandGroup;
 use self::signals::Signals;
@@ -119,19 +119,16 @@ impl Session<'_> {
         let Some(guard) = guard else {
             return Ok(self.busy().await);
         };
-        let ending = self.supervise(guard.lease(), fence_of(&guard)).await?;
+        let Run { command, name, ttl, grace, .. } = args;
+        let job = CommandGroup::start(command, name, fence_of(&guard))?;
+        let ending = supervisor::supervise(job, guard.lease(), Timing::new(*ttl, *grace), &mut self.signals).await;
+        let ending = ending.map_err(|why| {
+            Failure::new(exit::LOST, format!("the lock {name:?} was lost, so the command was stopped: {why}"))
+        })?;
         if let Err(error) = guard.release().await {
             complain(format!("the command has ended, but {error}"));
         }
         Ok(ending)
-    }
-
-    async fn supervise<K: Kind>(&mut self, lease: Lease<K>, fence: Option<Fence>) -> Result<Ending, Failure> {
-        let Run { command, name, ttl, grace, .. } = self.args;
-        let job = CommandGroup::start(command, name, fence)?;
-        supervisor::supervise(job, lease, Timing::new(*ttl, *grace), &mut self.signals).await.map_err(|why| {
-            Failure::new(exit::LOST, format!("the lock {name:?} was lost, so the command was stopped: {why}"))
-        })
     }
 
     async fn busy(&self) -> Ending {

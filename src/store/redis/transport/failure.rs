@@ -90,13 +90,17 @@ pub(super) fn from_text(server: &str, text: &str) -> Error {
 /// Whether the request may have run although this was its answer. A proxy that loses its server answers with an error of
 /// its own, and each proxy has its own words for that. So only an error that is known says that nothing was done.
 pub(super) fn leaves_doubt(error: &ServerError) -> bool {
-    let text = format!("{} {}", error.code(), error.details().unwrap_or_default());
+    let text = text_of(error);
     let mut known = CAUSES.iter().flat_map(|(signs, ..)| *signs).chain(NEVER_RUN);
     !known.any(|sign| text.contains(sign))
 }
 
 pub(super) fn from_server(server: &str, error: &ServerError) -> Error {
-    from_text(server, &format!("{} {}", error.code(), error.details().unwrap_or_default()))
+    from_text(server, &text_of(error))
+}
+
+fn text_of(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
 }
 
 pub(super) fn from_client(server: &str, error: RedisError) -> Error {

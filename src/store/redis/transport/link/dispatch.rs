@@ -119,7 +119,9 @@ impl Dispatch<'_> {
                 }));
             }
             _ => {
-                batch.iter_mut().for_each(|queued| queued.may_have_run |= failure::leaves_doubt(refusal));
+                if failure::leaves_doubt(refusal) {
+                    batch.iter_mut().for_each(|queued| queued.may_have_run = true);
+                }
                 self.fail(batch, error);
             }
         }

@@ -1,5 +1,7 @@
 //! A stock that is kept in Redis, and sold by reservation with no lock.
 
+mod hints;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +10,7 @@ use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use self::hints::SoldOutHints;
 use super::handle::{KEEP, RecordHandle, outcome_unknown};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
@@ -19,18 +22,6 @@ use crate::store::{
 };
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(15 * 60);
-/// How long an answer that left nothing available counts as a hint.
-const HINT_LASTS: Duration = Duration::from_millis(250);
-const MAX_HINTS: usize = 10_000;
-
-/// For each stock that this client last found sold out, when it asked.
-struct SoldOutHints(quick_cache::sync::Cache<Arc<str>, Instant>);
-
-impl Default for SoldOutHints {
-    fn default() -> Self {
-        Self(quick_cache::sync::Cache::new(MAX_HINTS))
-    }
-}
 
 /// Units for sale, from [`Client::stock`].
 ///
@@ -131,7 +122,7 @@ impl Stock {
             let handle = self.handle()?;
             let token = handle.engine.new_token();
             let made = self.write(|records| records.create_stock(&handle.key, units, token, self.keep_for)).await?;
-            self.hints.0.remove(&self.name);
+            self.hints.note(&self.name, None);
             Ok(made == Found::Held)
         };
         self.timed("create", create, |&made| if made { "done" } else { "repeated" }).await
@@ -257,7 +248,7 @@ impl Stock {
             if made_by.is_some() {
                 self.write(|records| records.remove_stock(key, made_by)).await?;
             }
-            self.hints.0.remove(&self.name);
+            self.hints.note(&self.name, None);
             Ok(made_by.is_some())
         };
         self.timed("remove", remove, |_| "done").await
@@ -269,7 +260,7 @@ impl Stock {
     /// still get through to [`reserve`](Self::reserve), which never answers from the hint.
     #[must_use]
     pub fn looks_sold_out(&self) -> bool {
-        self.hints.0.get(&self.name).is_some_and(|asked| asked.elapsed() < HINT_LASTS)
+        self.hints.looks_sold_out(&self.name)
     }
 
     /// Also checks the options.
@@ -305,7 +296,7 @@ impl Stock {
     async fn maker(&self) -> Result<Option<Token>> {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
-        Ok(handle.retry(0, |records| records.remove_stock(&handle.key, None)).await?.outcome)
+        handle.retry(0, |records| records.stock_maker(&handle.key)).await
     }
 
     async fn on_reservation(&self, step: StockStep<'_>) -> Result<Reservation> {
@@ -328,23 +319,12 @@ impl Stock {
             } else {
                 self.write(send).await?
             };
-            self.note_hint(is_sold_out.then_some(asked));
+            self.hints.note(&self.name, is_sold_out.then_some(asked));
             match answer {
                 StockAnswer::Again => {}
                 StockAnswer::Missing => return Err(self.missing()),
                 answer => return Ok(answer),
             }
-        }
-    }
-
-    fn note_hint(&self, sold_out_at: Option<Instant>) {
-        // Reading is cheaper than writing, and a crowd has the same answer over and over.
-        match (self.hints.0.peek(&self.name), sold_out_at) {
-            (Some(_), None) => drop(self.hints.0.remove(&self.name)),
-            (noted, Some(asked)) if noted.is_none_or(|noted| asked > noted + HINT_LASTS / 16) => {
-                self.hints.0.insert(self.name.clone(), asked);
-            }
-            _ => {}
         }
     }
 
