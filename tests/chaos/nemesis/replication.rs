@@ -25,6 +25,9 @@ pub(super) async fn promote(deployment: &Deployment, replica: &Server) {
         port == replica.addr().port()
     };
     let leader = &deployment.sentinels()[0];
+    // Another sentinel may take the promoted replica for a stray master, and turn it back before the leader has seen it.
+    // The leader then waits for the promotion until this time is over, which by default is three minutes.
+    leader.run(&["SENTINEL", "SET", MASTER_NAME, "failover-timeout", "3000"]).await;
     eventually_within(HEALING_LIMIT, "the sentinels name the new master", async || {
         // A sentinel may refuse a failover, or give one up, and is then asked again.
         let state: HashMap<String, String> = leader.query(&["SENTINEL", "MASTER", MASTER_NAME]).await;
