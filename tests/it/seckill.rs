@@ -5,19 +5,13 @@ use std::process::{Command, Output};
 
 use redlatch::testing::Server;
 
-use crate::support::Raw;
+use crate::support::{Raw, cargo};
 
 fn seckill(url: &str) -> Output {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--workspace", "--example", "seckill"]);
-    // The features and variables of this test's own build, or dependencies would be built again.
+    let mut cargo = cargo(&["build", "--quiet", "--workspace", "--example", "seckill"]);
+    // The features of this test's own build, or dependencies would be built again.
     if cfg!(all(feature = "tls", feature = "metrics")) {
         cargo.arg("--all-features");
-    }
-    for (name, _) in
-        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        cargo.env_remove(name);
     }
     assert!(cargo.status().unwrap().success());
     let example = env::current_exe().unwrap().parent().unwrap().with_file_name("examples/seckill");

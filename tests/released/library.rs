@@ -7,24 +7,13 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::cargo::cargo;
 use crate::recorded::assert_unchanged;
 
 /// rustdoc's JSON changes from one compiler to the next, and `lister` reads only some versions of it.
 const RECORDED_WITH: &str = "1.95";
 /// No stable program can name these.
 const UNSTABLE_TRAITS: [&str; 3] = ["Freeze", "StructuralPartialEq", "UnsafeUnpin"];
-
-fn cargo(args: &[&str]) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(args);
-    // Some build scripts watch these, so with the test's own they would run again.
-    for (name, _) in
-        std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        cargo.env_remove(name);
-    }
-    cargo
-}
 
 fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();

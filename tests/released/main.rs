@@ -9,6 +9,8 @@
 //! and read the difference. Lines may be added. One that changes or goes breaks a promise to users.
 //! The data in `planted/` is never recorded again.
 
+#[path = "../it/support/cargo.rs"]
+mod cargo;
 #[allow(dead_code)]
 #[path = "../it/support/raw.rs"]
 mod raw;

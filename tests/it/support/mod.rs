@@ -5,6 +5,7 @@
 // Each target that includes these fixtures uses its own share of them.
 #![allow(dead_code, unused_imports)]
 
+mod cargo;
 pub mod child;
 mod deployment;
 pub mod docker;
@@ -19,6 +20,7 @@ mod group;
 #[path = "../../../src/testing/port.rs"]
 mod port;
 
+pub use cargo::cargo;
 pub use child::Child;
 pub use deployment::{Deployment, Endpoint, MASTER_NAME, Relays, Topology, slot_of};
 pub(crate) use group::ProcessGroup;
