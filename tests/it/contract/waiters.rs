@@ -114,8 +114,9 @@ pub async fn thousands_of_waits_share_connections_and_leave_nothing(case: Case) 
         case.residue().await.iter().filter(|key| key.contains(":queue:")).count() == names.len() * copies
     })
     .await;
-    let (open, nodes) = (network.connections(), network.iter().count());
-    assert!(open <= 2 * nodes, "{open} connections to {nodes} nodes");
+    // While a node is slow to answer, a replacement for its connection is being dialled as well.
+    eventually("each node has two connections at most", async || network.connections() <= 2 * network.iter().count())
+        .await;
 
     waiters.drain(..names.len() / 2).for_each(|cancelled| cancelled.abort());
     drop(blockers);

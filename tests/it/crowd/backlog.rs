@@ -1,6 +1,7 @@
 //! More requests than fit on a connection.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use bytes::Bytes;
 use redlatch::recipes::Submission;
@@ -21,21 +22,21 @@ async fn learn_the_round_trip(client: &Client) {
 #[tokio::test]
 async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
-    let (_server, client) = server_and_client().await;
-    let (guard, mut tasks) = (client.mutex("kept").ttl(secs(1)).lock().await.unwrap(), JoinSet::new());
-    let mut longest_backlog = 0;
-    for name in 0..30_000 {
+    let (_server, relay, client) = behind_a_slow_link(millis(200)).await;
+    let (lease, mut tasks) = (secs(3), JoinSet::new());
+    let guard = client.mutex("kept").ttl(lease).lock().await.unwrap();
+    for name in 0..15_000 {
         tasks.spawn(client.rwlock(name.to_string()).write().ttl(LONG).try_lock());
         if name % 100 == 0 {
             // This lets the tasks so far make their requests. The wait is to be on the connection, not in the runtime.
             tokio::spawn(async {}).await.unwrap();
         }
-        // It lists every name, which takes too long to do often.
-        if name % 5000 == 0 && longest_backlog <= 1000 {
-            longest_backlog = client.stats().backlog;
-        }
     }
-    assert!(longest_backlog > 1000, "the backlog was only {longest_backlog}");
+    // A renewal that went to the end of the backlog would come too late.
+    tokio::time::sleep(lease).await;
+    let backlog = client.stats().backlog;
+    assert!(backlog > 1000, "after a whole lease the backlog was only {backlog}");
+    relay.restore();
     let taken = tasks.join_all().await;
     assert!(taken.iter().all(|taken| matches!(taken, Ok(Some(_)))), "{:?}", taken.iter().find(|taken| taken.is_err()));
     guard.release().await.unwrap();
@@ -45,7 +46,9 @@ async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
 async fn asks_whose_callers_have_gone_are_never_sent() {
     let server = Server::builder().process().start().await.unwrap();
     let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::builder(relay.url()).request_timeout(LONG).ttl(LONG).connect().await.unwrap();
+    // After a sixth of the lease at stake, the connection counts as silent, and its backlog is kept for the next one.
+    let patient = Client::builder(relay.url()).request_timeout(10 * LONG).ttl(10 * LONG).waiter_lease(10 * LONG);
+    let client = patient.connect().await.unwrap();
     learn_the_round_trip(&client).await;
     relay.set(Direction::Both, Flow::Hold);
     let mut tasks: JoinSet<_> = (0..3000).map(|name| client.mutex(name.to_string()).lock()).collect();
@@ -70,13 +73,18 @@ async fn a_backlog_behind_a_silent_server_fails_as_unavailable() {
     assert!(tries.into_iter().all(|tried| tried.unwrap_err().kind() == ErrorKind::Unavailable));
 }
 
-/// A client whose every round trip takes 50 ms, with a backlog that lasts for some seconds.
-async fn behind_a_backlog() -> (Server, Relay, Client, JoinSet<impl Sized>) {
+async fn behind_a_slow_link(round_trip: Duration) -> (Server, Relay, Client) {
     let server = Server::builder().process().start().await.unwrap();
     let relay = Relay::start(server.addr()).unwrap();
     let client = Client::connect(relay.url()).await.unwrap();
     learn_the_round_trip(&client).await;
-    relay.set(Direction::Requests, Flow::Delay(millis(50)));
+    relay.set(Direction::Requests, Flow::Delay(round_trip));
+    (server, relay, client)
+}
+
+/// A client whose every round trip takes 50 ms, with a backlog that lasts for some seconds.
+async fn behind_a_backlog() -> (Server, Relay, Client, JoinSet<impl Sized>) {
+    let (server, relay, client) = behind_a_slow_link(millis(50)).await;
     let tasks: JoinSet<_> = (0..20_000).map(|name| client.mutex(name.to_string()).ttl(LONG).try_lock()).collect();
     // The tasks make their requests first. `stats` goes through every name, and polling it would leave them little time.
     tokio::spawn(async {}).await.unwrap();
