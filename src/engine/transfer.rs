@@ -1,6 +1,10 @@
 //! Moves a hold to a new token without freeing the lock. Detach, resume and downgrade all do that.
 //!
 //! Until the store has answered, either token may hold, so each has a [`TokenGuard`].
+//!
+//! That the old token holds does not show that it has held all along: its hold may have run out, and a late copy of its
+//! acquire may have been granted after somebody else's turn. One master tells that by the larger fence. The masters of a
+//! Redlock may differ in their fences, so there the answer has to come within the old lease.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -33,25 +37,32 @@ pub(crate) struct Detached {
 struct Move {
     from: TokenGuard,
     to: TokenGuard,
+    fence: Fence,
+    /// Until when the old token is certain to hold. A ticket does not say.
+    held_until: Option<Instant>,
 }
 
 impl Move {
-    fn new(from: TokenGuard, spec: Arc<Spec>) -> Self {
+    fn new(from: TokenGuard, spec: Arc<Spec>, fence: Fence, held_until: Option<Instant>) -> Self {
         let mut to = TokenGuard::new(WorkGuard::new(from.engine()), spec);
         to.keep_until = from.keep_until;
-        Self { from, to }
+        Self { from, to, fence, held_until }
     }
 
-    /// Gives `None` if the old token did not hold, or the new lease is already over.
+    /// Gives `None` if the old token may not have held all along, or the new lease is already over.
     async fn run(&mut self, ttl: Duration, liveness: Option<&Liveness>) -> Result<Option<Confirmed>> {
         self.to.sent = true;
-        let (engine, request) = (self.to.engine(), Transfer { from: self.from.id, to: self.to.hold(liveness), ttl });
+        let engine = self.to.engine();
+        let max_fence = engine.capabilities.atomic.then_some(self.fence);
+        let request = Transfer { from: self.from.id, max_fence, to: self.to.hold(liveness), ttl };
         let mut sent = Instant::now();
         let send = || {
             sent = Instant::now();
             engine.store.transfer(&self.to.spec.key, request.clone())
         };
-        if engine.retry(&self.to.spec.key, send).await? == Found::Gone {
+        let found = engine.retry(&self.to.spec.key, send).await?;
+        let is_late = max_fence.is_none() && self.held_until.is_some_and(|until| Instant::now() >= until);
+        if found == Found::Gone || is_late {
             return Ok(None);
         }
         // In a store that is not atomic, some masters may still have the old token's hold or entry.
@@ -59,8 +70,14 @@ impl Move {
         Ok(Some(Confirmed { sent, ttl }).filter(|confirmed| Instant::now() < confirmed.safe_until(liveness)))
     }
 
-    fn into_guard(self, liveness: Option<Liveness>, fence: Fence, confirmed: Confirmed, bounds: Bounds) -> RawGuard {
-        RawGuard::new(self.to, liveness, Won { grant: Grant { fence, fence_count: 1 }, confirmed }, None, bounds)
+    fn into_guard(self, liveness: Option<Liveness>, confirmed: Confirmed, bounds: Bounds) -> RawGuard {
+        RawGuard::new(
+            self.to,
+            liveness,
+            Won { grant: Grant { fence: self.fence, fence_count: 1 }, confirmed },
+            None,
+            bounds,
+        )
     }
 }
 
@@ -81,9 +98,9 @@ pub(crate) async fn downgrade(guard: RawGuard) -> Result<RawGuard> {
 
     let role = Role { label: old.role.label.clone(), ..Role::new(LockKind::Read) };
     let bounds = Bounds::Inherited { keep_until: token.keep_until, ends_by };
-    let mut moving = Move::new(token, Arc::new(Spec { role, ..Spec::clone(&old) }));
+    let mut moving = Move::new(token, Arc::new(Spec { role, ..Spec::clone(&old) }), fence, Some(until));
     let confirmed = moving.run(ttl, liveness.as_ref()).await?.ok_or_else(|| LossReason::Refused.error(old.name()))?;
-    Ok(moving.into_guard(liveness, fence, confirmed, bounds))
+    Ok(moving.into_guard(liveness, confirmed, bounds))
 }
 
 /// Leaves each lock taken for `span`, under a token that only the result knows.
@@ -95,12 +112,12 @@ pub(crate) async fn detach(guards: Vec<RawGuard>, span: Duration) -> Result<Vec<
     let (mut moves, mut tickets) = (Vec::new(), Vec::new());
     for guard in guards {
         let (fence, held) = (guard.validity().fence, guard.spec().clone());
-        let Transferable { token, ends_by, .. } = guard.into_transferable()?;
+        let Transferable { token, until, ends_by, .. } = guard.into_transferable()?;
         let (now, mut spec) = (Instant::now(), Spec::clone(&held));
         spec.options.retain = None;
         spec.options.min_hold = rest_of(token.keep_until, now).filter(|rest| !rest.is_zero());
         spec.options.max_hold = rest_of(ends_by, now).map(|rest| rest.max(span));
-        let moving = Move::new(token, held);
+        let moving = Move::new(token, held, fence, Some(until));
         tickets.push(Detached { spec, token: moving.to.id, fence });
         moves.push(moving);
     }
@@ -162,7 +179,7 @@ async fn resume_in_order(engine: Arc<Engine>, holds: Vec<Detached>) -> Result<Ve
         if guards.is_empty() {
             moves.iter_mut().for_each(|later| later.from.sent = true);
         }
-        guards.push(moving.into_guard(liveness, holds[guards.len()].fence, confirmed, Bounds::FromGrant));
+        guards.push(moving.into_guard(liveness, confirmed, Bounds::FromGrant));
     }
     Ok(guards)
 }
@@ -178,5 +195,5 @@ fn move_from_ticket(engine: &Arc<Engine>, hold: &Detached) -> Result<Move> {
     let spec = Spec::new(engine, engine.key(key.name())?, role.clone(), options)?;
     let mut from = TokenGuard::new(WorkGuard::new(engine), spec.clone());
     from.id = hold.token;
-    Ok(Move::new(from, spec))
+    Ok(Move::new(from, spec, hold.fence, None))
 }

@@ -146,6 +146,8 @@ pub(crate) struct Renew {
 #[derive(Clone, Debug)]
 pub(crate) struct Transfer {
     pub(crate) from: Token,
+    /// A late copy of an acquire can give `from` a second grant. One with a larger fence than this is not moved.
+    pub(crate) max_fence: Option<Fence>,
     pub(crate) to: Hold,
     pub(crate) ttl: Duration,
 }

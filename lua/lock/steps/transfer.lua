@@ -2,9 +2,9 @@
 -- detaches, resumes, downgrades, and parks a lock for its minimum hold. The old
 -- token is dead afterwards, so a late request with it does nothing.
 --   keys     lock, queue, fence counter
---   args     old token, new hold, ttl (ms)
+--   args     old token, new hold, "<ttl, ms>" or "<ttl, ms> <fence>"
 --   replies  ok     the new token holds, now or already
---            gone   neither token holds
+--            gone   neither token holds, or the old one holds under a later fence
 
 local function replace(lock, old, new, ttl)
   if lock.layout.replace then
@@ -14,7 +14,8 @@ local function replace(lock, old, new, ttl)
   lock.layout.remove(lock, old)
 end
 
-function steps.transfer(keys, token, text, ttl)
+function steps.transfer(keys, token, text, terms)
+  local ttl, fence = string.match(terms, '^(%d+) ?(%d*)$')
   local lock = open(keys.lock)
   local new = resolve_reader(parse_hold(text), lock)
   local old, already = find(lock, token), find(lock, new.token)
@@ -22,6 +23,9 @@ function steps.transfer(keys, token, text, ttl)
     extend(lock, already, tonumber(ttl))
     return 'ok'
   elseif not old or lock.layout ~= layout_of(new) then
+    return 'gone'
+  elseif fence ~= '' and old.fence > tonumber(fence) then
+    -- The hold has ended, and a late copy of its acquire has given the token a second grant.
     return 'gone'
   end
   keep_for(keys.lock, 1) -- a first write that a full server accepts

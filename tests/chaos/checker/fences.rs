@@ -16,13 +16,7 @@ pub fn check(facts: &Facts, verdict: &mut Verdict) {
             let place = earlier.partition_point(|&(other, _)| other < fence);
             let rivals =
                 earlier[place..].iter().filter(|&&(other, rival)| !continues(facts, hold, rival, other == fence));
-            // A hold that keeps a fence is as far out of order as the grant that it continues, and for the same reason.
-            let same_fence = earlier[place..].iter().take_while(|&&(other, _)| other == fence);
-            let grant = same_fence.map(|&(_, other)| other).filter(|other| continues(facts, hold, other, true)).last();
-            let excuses = rivals.map(|&(_, rival)| {
-                let inherited = || excuse(facts, name, rival, grant.filter(|grant| rival.answered < grant.answered)?);
-                (excuse(facts, name, rival, hold).or_else(inherited), rival)
-            });
+            let excuses = rivals.map(|&(_, rival)| (excuse(facts, name, rival, hold), rival));
             // One without an excuse, if there is any.
             if let Some((excuse, rival)) = excuses.min_by_key(|(excuse, _)| excuse.is_some()) {
                 let what = || format!("the fence of {name:?} did not rise{}", facts.show(&[rival, hold]));

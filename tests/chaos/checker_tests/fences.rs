@@ -32,19 +32,6 @@ fn a_grant_that_was_erased_may_arrive_after_a_newer_one() {
 }
 
 #[test]
-fn the_ticket_of_such_a_grant_has_its_excuse_and_no_more() {
-    let mut story = Story::new();
-    story.fault(erased(0), 1050..1051);
-    story.hold_with(2, mutex(), 1100..1150, 8);
-    let ticket = story.grant(1, mutex(), 1000..1200, 7);
-    story.let_go(ticket, 1210);
-    story.hold_with(3, resumed(ticket), 1300..1400, 7);
-    story.passes();
-    story.hold_with(2, mutex(), 1250..1260, 9);
-    story.breaks(Fences, "did not rise");
-}
-
-#[test]
 fn only_the_same_owner_may_have_the_same_fence() {
     let owner = |owner| request(Style::Reentrant, Mode::Owner(owner));
     in_turn(owner(0), owner(0), 7).passes();

@@ -91,11 +91,13 @@ impl<'a> Clients<'a> {
                 Step::Release(Release::Undo(token))
             }
             Op::Renew(_, ttl) => Step::Renew(Renew { kind, token, ttl: span(ttl) }),
-            Op::Transfer { downgrade, ttl, .. } => {
+            Op::Transfer { downgrade, outdated, ttl, .. } => {
                 let role = if downgrade && kind == LockKind::Write { Role::new(LockKind::Read) } else { hold.role };
                 let to = Hold { token: self.new_token(), role, grace: None };
                 self.callers.push(Caller { hold: to.clone(), ..self.callers[at].clone() });
-                Step::Transfer(Transfer { from: token, to, ttl: span(ttl) })
+                let max_fence =
+                    outdated.map(|old| Fence::issued(if old { now_us - 2 * DAY_US } else { now_us + 2 * DAY_US }));
+                Step::Transfer(Transfer { from: token, max_fence, to, ttl: span(ttl) })
             }
             // Only an exclusive hold stores a fence, and this would lose the index of the reader's owner.
             Op::StoreFence { .. } if hold.role.is_owned_read() => return None,

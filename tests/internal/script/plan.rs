@@ -48,6 +48,8 @@ pub(super) enum Op {
     Transfer {
         who: Who,
         downgrade: bool,
+        /// Whether the fence that it names, if it names one, is below that of every hold.
+        outdated: Option<bool>,
         ttl: Ticks,
     },
     StoreFence {
@@ -164,7 +166,8 @@ fn op() -> impl Strategy<Value = Op> {
         10 => who().prop_map(Op::Release),
         2 => who().prop_map(Op::Undo),
         4 => renewal(),
-        3 => (who(), any::<bool>(), lease()).prop_map(|(who, downgrade, ttl)| Op::Transfer { who, downgrade, ttl }),
+        3 => (who(), any::<bool>(), proptest::option::of(proptest::bool::weighted(0.25)), lease())
+            .prop_map(|(who, downgrade, outdated, ttl)| Op::Transfer { who, downgrade, outdated, ttl }),
         2 => (who(), any::<bool>(), fence_count()).prop_map(|(who, ahead, fence_count)| Op::StoreFence { who, ahead, fence_count }),
         1 => (waiter(), lease()).prop_map(|(who, ttl)| Op::Restore(who, ttl)),
         1 => who().prop_map(Op::ForceRelease),

@@ -33,6 +33,7 @@ mod client;
 mod disconnect;
 mod hand_over;
 mod inspection;
+mod late_copies;
 mod limits;
 mod memory;
 mod order;

@@ -219,13 +219,14 @@ impl Lock {
         true
     }
 
-    fn transfer(&mut self, Transfer { from, to, ttl }: &Transfer, store: &mut dyn Context) -> bool {
+    fn transfer(&mut self, Transfer { from, max_fence, to, ttl }: &Transfer, store: &mut dyn Context) -> bool {
         let deadline = store.now() + *ttl;
         if self.extend(to.token, deadline).is_some() {
             return true;
         }
         let to = &self.resolve_reader(to);
-        let Some(held) = self.position(*from).map(|at| &mut self.holders[at]) else {
+        let held = self.position(*from).map(|at| &mut self.holders[at]);
+        let Some(held) = held.filter(|held| max_fence.is_none_or(|max| held.fence <= max)) else {
             return false;
         };
         if held.hold.role.kind == LockKind::Redisson && deadline < held.deadline {

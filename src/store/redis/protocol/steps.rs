@@ -52,8 +52,10 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         Step::Renew(Renew { kind, token, ttl }) => {
             Call::step(Names::of(*kind).renew, keys).arg_with(|out| token.write(out)).millis(*ttl)
         }
-        Step::Transfer(Transfer { from, to, ttl }) | Step::Release(Release::Park(Transfer { from, to, ttl })) => {
-            with_hold(with_token("transfer", from), to).millis(*ttl)
+        Step::Transfer(request) | Step::Release(Release::Park(request)) => {
+            let (Transfer { from, max_fence, to, .. }, ttl) = (request, millis_up(request.ttl));
+            let terms = max_fence.map_or_else(|| ttl.to_string(), |fence| format!("{ttl} {fence}"));
+            with_hold(with_token("transfer", from), to).arg(terms)
         }
         Step::Release(Release::Token(kind, token)) => with_token(Names::of(*kind).release, token),
         Step::Release(Release::AllBut(token, permits)) => with_token("reduce", token).number(*permits),
