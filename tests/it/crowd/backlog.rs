@@ -1,7 +1,6 @@
 //! More requests than fit on a connection.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use bytes::Bytes;
 use redlatch::recipes::Submission;
@@ -22,7 +21,11 @@ async fn learn_the_round_trip(client: &Client) {
 #[tokio::test]
 async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
-    let (_server, relay, client) = behind_a_slow_link(millis(200)).await;
+    let server = Server::builder().process().start().await.unwrap();
+    let relay = Relay::start(server.addr()).unwrap();
+    let client = Client::connect(relay.url()).await.unwrap();
+    learn_the_round_trip(&client).await;
+    relay.set(Direction::Requests, Flow::Delay(millis(200)));
     let (lease, mut tasks) = (secs(3), JoinSet::new());
     let guard = client.mutex("kept").ttl(lease).lock().await.unwrap();
     for name in 0..15_000 {
@@ -42,15 +45,21 @@ async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
     guard.release().await.unwrap();
 }
 
-#[tokio::test]
-async fn asks_whose_callers_have_gone_are_never_sent() {
+/// A patient client whose requests pile up until the relay passes them on.
+async fn behind_a_held_link() -> (Server, Relay, Client) {
     let server = Server::builder().process().start().await.unwrap();
     let relay = Relay::start(server.addr()).unwrap();
     // After a sixth of the lease at stake, the connection counts as silent, and its backlog is kept for the next one.
     let patient = Client::builder(relay.url()).request_timeout(10 * LONG).ttl(10 * LONG).waiter_lease(10 * LONG);
     let client = patient.connect().await.unwrap();
     learn_the_round_trip(&client).await;
-    relay.set(Direction::Both, Flow::Hold);
+    relay.set(Direction::Requests, Flow::Hold);
+    (server, relay, client)
+}
+
+#[tokio::test]
+async fn asks_whose_callers_have_gone_are_never_sent() {
+    let (server, relay, client) = behind_a_held_link().await;
     let mut tasks: JoinSet<_> = (0..3000).map(|name| client.mutex(name.to_string()).lock()).collect();
     eventually("most are in the backlog", async || client.stats().backlog == 3000 - 128).await;
 
@@ -73,22 +82,17 @@ async fn a_backlog_behind_a_silent_server_fails_as_unavailable() {
     assert!(tries.into_iter().all(|tried| tried.unwrap_err().kind() == ErrorKind::Unavailable));
 }
 
-async fn behind_a_slow_link(round_trip: Duration) -> (Server, Relay, Client) {
-    let server = Server::builder().process().start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::connect(relay.url()).await.unwrap();
-    learn_the_round_trip(&client).await;
-    relay.set(Direction::Requests, Flow::Delay(round_trip));
-    (server, relay, client)
-}
-
 /// A client whose every round trip takes 50 ms, with a backlog that lasts for some seconds.
 async fn behind_a_backlog() -> (Server, Relay, Client, JoinSet<impl Sized>) {
-    let (server, relay, client) = behind_a_slow_link(millis(50)).await;
-    let tasks: JoinSet<_> = (0..20_000).map(|name| client.mutex(name.to_string()).ttl(LONG).try_lock()).collect();
+    // The link is held at first, or on a busy machine the backlog would drain as fast as it is made.
+    let (server, relay, client) = behind_a_held_link().await;
+    let tasks: JoinSet<_> = (0..20_000).map(|name| client.mutex(name.to_string()).try_lock()).collect();
     // The tasks make their requests first. `stats` goes through every name, and polling it would leave them little time.
     tokio::spawn(async {}).await.unwrap();
-    eventually("there is a backlog", async || client.stats().backlog > 15_000).await;
+    eventually("there is a backlog", async || client.stats().backlog > 18_000).await;
+    let whole = client.stats().backlog;
+    relay.set(Direction::Requests, Flow::Delay(millis(50)));
+    eventually("the backlog moves", async || client.stats().backlog < whole).await;
     (server, relay, client, tasks)
 }
 
