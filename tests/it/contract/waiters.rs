@@ -1,5 +1,7 @@
 //! Waiters are served soon, whatever becomes of messages, holders and other waiters.
 
+use std::collections::HashMap;
+
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::harness::*;
@@ -108,10 +110,15 @@ pub async fn thousands_of_waits_share_connections_and_leave_nothing(case: Case) 
 
     let wait = |name: &String| spawn((case.kind.lock)(&client, name).ttl(LONG).lock());
     let mut waiters: Vec<_> = names.iter().map(wait).collect();
-    let copies = case.deployment().servers_of("any").await.len();
+    // Once a majority of a Redlock has refused, a request that is still in a slower master's backlog is not sent.
+    let majority = case.deployment().servers_of("any").await.len() / 2 + 1;
     eventually("every name has a queue", async || {
-        sleep(millis(100)).await;
-        case.residue().await.iter().filter(|key| key.contains(":queue:")).count() == names.len() * copies
+        sleep(millis(500)).await;
+        let mut copies = HashMap::<_, usize>::new();
+        for queue in case.residue().await.into_iter().filter(|key| key.contains(":queue:")) {
+            *copies.entry(queue).or_default() += 1;
+        }
+        copies.values().filter(|&&count| count >= majority).count() == names.len()
     })
     .await;
     // While a node is slow to answer, a replacement for its connection is being dialled as well.

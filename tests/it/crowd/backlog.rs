@@ -108,9 +108,12 @@ async fn waits_that_end_in_a_moving_backlog_are_no_errors() {
 #[tokio::test]
 async fn a_wait_in_a_backlog_that_stops_moving_is_unavailable() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
-    let (_server, relay, client, _tasks) = behind_a_backlog().await;
-    let (wait, before) = (tokio::spawn(client.mutex("x").try_lock_for(millis(1500))), client.stats().backlog);
-    eventually("the backlog moves", async || client.stats().backlog < before - 200).await;
+    let (server, relay, client, _tasks) = behind_a_backlog().await;
+    // The server is asked how far it is, since `stats` would take much of the wait on a busy machine.
+    let before = server.calls("set").await;
+    let wait = tokio::spawn(client.mutex("x").try_lock_for(secs(5)));
+    // Each grant makes two or three calls, so this is more than the connection had carried when the wait began.
+    eventually("the backlog moves", async || server.calls("set").await > before + 1000).await;
     relay.set(Direction::Both, Flow::Hold);
     assert_eq!(wait.await.unwrap().unwrap_err().kind(), ErrorKind::Unavailable);
 }

@@ -84,7 +84,8 @@ async fn the_memory_of_a_crowd_is_given_back() {
     }
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
     let server = Server::start().await.unwrap();
-    Child::spawn("crowd", &[&server.url()]).finish().await;
+    // The child's own wait for its heap comes on top of the time that its crowd takes.
+    Child::spawn("crowd", &[&server.url()]).finish_within(secs(120)).await;
 }
 
 #[tokio::test]
