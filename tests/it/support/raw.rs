@@ -38,22 +38,32 @@ pub trait Raw {
         reply.unwrap_or_else(|error| panic!("{:?}: {error}", &command[..command.len().min(8)]))
     }
 
+    /// Runs a command that changes nothing. It is sent once more if the connection is closed, as Sentinel closes every
+    /// client's when it gives a server a new role.
+    async fn read<T: FromRedisValue>(&self, command: &[&str]) -> T {
+        match self.try_query(command).await {
+            Ok(reply) => reply,
+            Err(error) if error.is_connection_dropped() => self.query(command).await,
+            Err(error) => panic!("{command:?}: {error}"),
+        }
+    }
+
     /// Runs a command for its effect.
     async fn run(&self, command: &[&str]) {
         self.query::<Value>(command).await;
     }
 
     async fn exists(&self, key: &str) -> bool {
-        self.query(&["EXISTS", key]).await
+        self.read(&["EXISTS", key]).await
     }
 
     async fn keys(&self, pattern: &str) -> Vec<String> {
-        self.query(&["KEYS", pattern]).await
+        self.read(&["KEYS", pattern]).await
     }
 
     /// One field of `INFO ALL`.
     async fn info(&self, field: &str) -> Option<String> {
-        let info: String = self.query(&["INFO", "ALL"]).await;
+        let info: String = self.read(&["INFO", "ALL"]).await;
         info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
     }
 
