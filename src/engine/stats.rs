@@ -14,7 +14,8 @@ use crate::base::error::{Error, ErrorKind, Result};
 pub struct Stats {
     /// Each name that this client holds or waits for. The lock of a recipe is named `__redlatch:<recipe>:<key>`.
     pub names: BTreeMap<String, NameStats>,
-    /// How many requests wait in the client for room on a connection.
+    /// How many requests wait in the client for room on a connection. Those that wait for a broken or silent connection
+    /// to be replaced are not counted.
     pub backlog: usize,
 }
 
