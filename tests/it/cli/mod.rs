@@ -23,15 +23,9 @@ use redlatch::testing::Server;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 
-use crate::support::{eventually, soon};
+use crate::support::{eventually, server_and_client, soon};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_redlatch");
-
-async fn server_and_client() -> (Server, Client) {
-    let server = Server::start().await.unwrap();
-    let client = Client::connect(server.url()).await.unwrap();
-    (server, client)
-}
 
 /// `program`, with no signal ignored and with `url` in place of the default server.
 fn command(url: &str, program: &str) -> Command {

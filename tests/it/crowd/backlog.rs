@@ -3,11 +3,13 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
+use redlatch::Builder;
 use redlatch::recipes::Submission;
 use redlatch::testing::{Direction, Flow, Relay};
 use tokio::sync::oneshot;
 
 use super::*;
+use crate::support::{relayed, relayed_with};
 
 const MEGABYTE: usize = 1_000_000;
 
@@ -22,8 +24,7 @@ async fn learn_the_round_trip(client: &Client) {
 async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
     let server = Server::builder().process().start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::connect(relay.url()).await.unwrap();
+    let (relay, client) = relayed(&server).await;
     learn_the_round_trip(&client).await;
     relay.set(Direction::Requests, Flow::Delay(millis(200)));
     let (lease, mut tasks) = (secs(3), JoinSet::new());
@@ -48,10 +49,9 @@ async fn a_short_lease_is_kept_while_very_many_free_names_are_taken() {
 /// A patient client whose requests pile up until the relay passes them on.
 async fn behind_a_held_link() -> (Server, Relay, Client) {
     let server = Server::builder().process().start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
     // After a sixth of the lease at stake, the connection counts as silent, and its backlog is kept for the next one.
-    let patient = Client::builder(relay.url()).request_timeout(10 * LONG).ttl(10 * LONG).waiter_lease(10 * LONG);
-    let client = patient.connect().await.unwrap();
+    let patient = |client: Builder| client.request_timeout(10 * LONG).ttl(10 * LONG).waiter_lease(10 * LONG);
+    let (relay, client) = relayed_with(&server, patient).await;
     learn_the_round_trip(&client).await;
     relay.set(Direction::Requests, Flow::Hold);
     (server, relay, client)
@@ -75,8 +75,7 @@ async fn asks_whose_callers_have_gone_are_never_sent() {
 #[tokio::test]
 async fn a_backlog_behind_a_silent_server_fails_as_unavailable() {
     let server = Server::builder().process().start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::builder(relay.url()).request_timeout(millis(400)).connect().await.unwrap();
+    let (relay, client) = relayed_with(&server, |client| client.request_timeout(millis(400))).await;
     relay.set(Direction::Both, Flow::Hold);
     let tries = soon("the answers", join_all((0..1000).map(|name| client.mutex(name.to_string()).try_lock()))).await;
     assert!(tries.into_iter().all(|tried| tried.unwrap_err().kind() == ErrorKind::Unavailable));
@@ -161,8 +160,7 @@ async fn many_large_results_at_once_are_all_recorded() {
 #[tokio::test]
 async fn a_server_that_is_only_slow_keeps_its_connection() {
     let server = Server::builder().process().start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::builder(relay.url()).request_timeout(secs(10)).connect().await.unwrap();
+    let (relay, client) = relayed_with(&server, |client| client.request_timeout(secs(10))).await;
     let lock = client.mutex("job").ttl(secs(12));
     lock.lock().await.unwrap().release().await.unwrap();
     let (scripts_sent, probes) = (server.calls("eval").await, server.calls("publish").await);

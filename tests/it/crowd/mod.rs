@@ -11,13 +11,7 @@ use redlatch::{Client, ErrorKind, Owner};
 use tokio::task::JoinSet;
 
 use crate::contract::harness::{LONG, Plan, take_seats};
-use crate::support::{PATIENCE, Raw, eventually, millis, secs, soon};
-
-async fn server_and_client() -> (Server, Client) {
-    let server = Server::start().await.unwrap();
-    let client = Client::connect(server.url()).await.unwrap();
-    (server, client)
-}
+use crate::support::{PATIENCE, Raw, eventually, millis, secs, server_and_client, soon};
 
 async fn until_waiting(client: &Client, name: &str, tasks: usize) {
     let waiters = || client.stats().names.get(name).map_or(0, |name| name.waiting);

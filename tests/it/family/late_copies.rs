@@ -4,12 +4,11 @@ use redlatch::kind::Write;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind, Guard, Redlock};
 
-use crate::support::{Deployment, Raw, Topology, eventually, millis, secs};
+use crate::support::{Deployment, Raw, Topology, eventually, millis, relayed_with, secs};
 
 /// A guard that knows nothing of the rival who has had its lock, and whose token holds again.
 async fn granted_twice(server: &Server) -> (Relay, Guard<Write>) {
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::builder(relay.url()).request_timeout(secs(4)).ttl(secs(600)).connect().await.unwrap();
+    let (relay, client) = relayed_with(server, |client| client.request_timeout(secs(4)).ttl(secs(600))).await;
     let lock = client.rwlock("prices").write();
     lock.lock().await.unwrap().release().await.unwrap();
     // The request is sent again on a new connection.

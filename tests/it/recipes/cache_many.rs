@@ -116,8 +116,7 @@ async fn the_last_values_cover_a_failed_load_only_if_all_are_there(store: Store)
 #[tokio::test]
 async fn fifty_hits_are_sent_before_any_is_answered_and_need_no_script() {
     let (server, source) = (Server::start().await.unwrap(), Source::default());
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::builder(relay.url()).request_timeout(secs(120)).connect().await.unwrap();
+    let (relay, client) = relayed_with(&server, |client| client.request_timeout(secs(120))).await;
     let cache = client.cache_many((0..50).map(|key| key.to_string()));
     source.read(&cache).await;
     eventually("the locks are released", async || server.keys("lock:__redlatch:cache:*").await.is_empty()).await;

@@ -38,7 +38,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use self::store::{Store, on_each_store};
-use crate::support::{Child, Raw, child, eventually, secs, soon};
+use crate::support::{Child, Raw, child, eventually, relayed, relayed_with, secs, soon};
 
 /// For a worker that is to lose its lease.
 const SHORT_TTL: Duration = secs(2);
@@ -52,12 +52,6 @@ async fn start() -> (Server, Client) {
 /// Patient, so that a loaded machine does not look like an outage.
 async fn connect(url: &str) -> Client {
     Client::builder(url).request_timeout(secs(10)).connect().await.unwrap()
-}
-
-async fn relayed(server: &Server) -> (Relay, Client) {
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::connect(relay.url()).await.unwrap();
-    (relay, client)
 }
 
 async fn text(value: &str) -> Result<String, Infallible> {

@@ -7,6 +7,7 @@
 
 mod cargo;
 pub mod child;
+mod clients;
 mod deployment;
 pub mod docker;
 mod lasting_proxy;
@@ -22,6 +23,7 @@ mod port;
 
 pub use cargo::cargo;
 pub use child::Child;
+pub use clients::{relayed, relayed_with, server_and_client};
 pub use deployment::{Deployment, Endpoint, MASTER_NAME, Relays, Topology, slot_of};
 pub(crate) use group::ProcessGroup;
 pub use lasting_proxy::lasting_proxy;

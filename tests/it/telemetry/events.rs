@@ -9,7 +9,7 @@ use tracing::{Dispatch, Instrument};
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::recipes::http;
-use crate::support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, secs};
+use crate::support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, relayed, secs};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);
@@ -156,8 +156,7 @@ async fn a_new_master_is_announced() {
 async fn a_delay_that_is_too_long_for_a_grace_is_told() {
     let (log, _capture) = Log::capture();
     let server = Server::start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::connect(relay.url()).await.unwrap();
+    let (relay, client) = relayed(&server).await;
     let _guard = client.mutex("job").release_on_disconnect(millis(400)).lock().await.unwrap();
     relay.set(Direction::Replies, Flow::Delay(millis(250)));
     log.expect(&["WARN", "release_on_disconnect", "grace=400ms"]).await;

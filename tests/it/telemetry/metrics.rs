@@ -3,10 +3,10 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use redlatch::Client;
-use redlatch::testing::{Relay, Server};
+use redlatch::testing::Server;
 use tokio::time::sleep;
 
-use crate::support::{millis, secs};
+use crate::support::{millis, relayed, secs};
 
 /// Each series as `name label=value ..`, with a counter's total or a histogram's samples.
 fn series(recorder: &DebuggingRecorder) -> BTreeMap<String, Vec<f64>> {
@@ -63,8 +63,7 @@ async fn renewals_losses_and_reconnections_are_counted_with_no_name_in_a_label()
     let recorder = DebuggingRecorder::new();
     let _recording = metrics::set_default_local_recorder(&recorder);
     let server = Server::start().await.unwrap();
-    let relay = Relay::start(server.addr()).unwrap();
-    let client = Client::connect(relay.url()).await.unwrap();
+    let (relay, client) = relayed(&server).await;
     let guard = client.mutex("job").ttl(secs(2)).lock().await.unwrap();
     sleep(millis(2200)).await;
     relay.refuse();
