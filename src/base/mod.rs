@@ -8,4 +8,5 @@ pub(crate) mod error;
 pub(crate) mod fence;
 pub(crate) mod limits;
 pub(crate) mod owner;
+pub(crate) mod tables;
 pub(crate) mod telemetry;

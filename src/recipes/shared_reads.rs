@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use crate::base::tables::shrink_if_sparse;
+
 /// Only its own task drives the first read of a record. In case that has stalled, the next waits no longer than this.
 const WAIT_FOR_FIRST: Duration = Duration::from_millis(100);
 
@@ -101,6 +103,7 @@ impl<T> Drop for FirstRead<'_, T> {
             next.first_ended.take();
             all.insert(name, Some(next));
         }
+        shrink_if_sparse(&mut all);
     }
 }
 
@@ -109,6 +112,7 @@ impl<T> Drop for SharedRead<T> {
         let mut all = self.reads.0.lock();
         if matches!(all.get(&self.name), Some(Some(newest)) if Arc::ptr_eq(&newest.is_sent, &self.is_sent)) {
             all.remove(&self.name);
+            shrink_if_sparse(&mut all);
         }
     }
 }

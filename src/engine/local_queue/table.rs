@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::LocalQueue;
+use crate::base::tables::shrink_if_sparse;
 use crate::engine::{Engine, Spec};
 use crate::store::Key;
 
@@ -71,10 +72,6 @@ impl LocalQueues {
         if let Some((key, newer)) = table.remove_entry(key).filter(|(_, queue)| queue.strong_count() > 0) {
             table.insert(key, newer);
         }
-        // Memory follows the locks in use, and not the most that there ever were.
-        let in_use = table.len();
-        if table.capacity() > 1024 && in_use < table.capacity() / 8 {
-            table.shrink_to(in_use * 2);
-        }
+        shrink_if_sparse(&mut table);
     }
 }

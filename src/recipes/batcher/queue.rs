@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::tables::shrink_if_sparse;
 
 pub(super) type Entry<Item, Answer> = (Item, oneshot::Sender<Answer>);
 
@@ -135,6 +136,7 @@ impl<Item, Answer> Drop for OwnedQueue<Item, Answer> {
         if all.get(self.name()).is_some_and(|queue| Arc::ptr_eq(queue, &self.queue)) {
             all.remove(self.name());
         }
+        shrink_if_sparse(&mut all);
         drop(all);
         self.take(usize::MAX);
     }

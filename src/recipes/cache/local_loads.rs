@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::options::Entry;
+use crate::base::tables::shrink_if_sparse;
 
 /// The loads of one record, with the number of its members.
 type Slot = (watch::Sender<State>, usize);
@@ -89,6 +90,7 @@ impl Drop for Member {
             *members -= 1;
             if *members == 0 {
                 all.remove(&self.name);
+                shrink_if_sparse(&mut all);
             }
         }
     }

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use super::fill::Fill;
 use super::options::{Entry, Tolerance};
 use crate::base::error::Result;
+use crate::base::tables::shrink_if_sparse;
 use crate::engine::Watcher;
 use crate::handles::guard::Guard;
 use crate::store::Token;
@@ -207,6 +208,7 @@ impl Drop for Reader {
             *readers -= 1;
             if *readers == 0 {
                 groups.remove(&self.name);
+                shrink_if_sparse(&mut groups);
             }
         }
     }

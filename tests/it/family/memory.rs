@@ -2,9 +2,11 @@
 
 use std::alloc::System;
 use std::iter::repeat_n;
+use std::sync::Arc;
 
 use cap::Cap;
-use redlatch::testing::Server;
+use redlatch::testing::{Direction, Flow, Relay, Server};
+use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
 use crate::contract::harness::*;
@@ -64,6 +66,16 @@ async fn report_growth(url: &str, steps: impl Iterator<Item = &Kind>) {
 
 #[tokio::test]
 async fn the_memory_of_a_crowd_is_given_back() {
+    gives_back_the_memory_of_a_crowd(None).await;
+}
+
+/// A connection carries more requests at once when its round trip is long.
+#[tokio::test]
+async fn the_memory_of_a_crowd_is_given_back_on_a_slow_link() {
+    gives_back_the_memory_of_a_crowd(Some(millis(10))).await;
+}
+
+async fn gives_back_the_memory_of_a_crowd(delay: Option<Duration>) {
     if let Some(args) = child::role("crowd") {
         let client = Client::builder(&args[0]).request_timeout(LONG).connect().await.unwrap();
         // Half of the tasks wait for one name until they are cancelled, and half take names of their own.
@@ -84,8 +96,38 @@ async fn the_memory_of_a_crowd_is_given_back() {
     }
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
     let server = Server::start().await.unwrap();
+    let relay = delay.map(|delay| {
+        let relay = Relay::start(server.addr()).unwrap();
+        relay.set(Direction::Replies, Flow::Delay(delay));
+        relay
+    });
+    let url = relay.as_ref().map_or(server.url(), Relay::url);
     // The child's own wait for its heap comes on top of the time that its crowd takes.
-    Child::spawn("crowd", &[&server.url()]).finish_within(secs(120)).await;
+    Child::spawn("crowd", &[&url]).finish_within(secs(120)).await;
+}
+
+#[tokio::test]
+async fn the_memory_of_very_many_loads_at_once_is_given_back() {
+    if let Some(args) = child::role("loader") {
+        let client = Client::builder(&args[0]).request_timeout(LONG).ttl(10 * LONG).connect().await.unwrap();
+        let load_together = async |keys: std::ops::Range<usize>| {
+            let (all_loading, mut loads) = (Arc::new(Barrier::new(keys.len())), JoinSet::new());
+            for key in keys {
+                let (cache, all_loading) = (client.cache(key.to_string()).max_wait(10 * LONG), all_loading.clone());
+                let load = async move |_| Ok::<_, ()>(all_loading.wait().await.is_leader().to_string());
+                loads.spawn(async move { cache.get_or_load(load).await.unwrap().unwrap() });
+            }
+            loads.join_all().await;
+        };
+        load_together(0..100).await;
+        let baseline = HEAP.allocated();
+        load_together(100..8_100).await;
+        // A cache uses several connections, each of which keeps some buffers.
+        return eventually("the heap shrinks", async || HEAP.allocated() < baseline + 8 * ALLOWED_GROWTH).await;
+    }
+    let _seats = take_seats(Plan::MUTEX.heavy()).await;
+    let server = Server::start().await.unwrap();
+    Child::spawn("loader", &[&server.url()]).finish_within(secs(120)).await;
 }
 
 #[tokio::test]

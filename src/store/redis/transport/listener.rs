@@ -20,6 +20,7 @@ use super::router::Transport;
 use super::subscription::ChannelSubscription;
 use super::url::Url;
 use crate::base::error::{Error, Result};
+use crate::base::tables::shrink_if_sparse;
 use crate::base::{backoff, telemetry};
 use crate::store::redis::protocol::reply;
 
@@ -237,6 +238,7 @@ impl Listener {
             }
             !moved
         });
+        shrink_if_sparse(&mut self.entries);
         still_subscribed
     }
 }

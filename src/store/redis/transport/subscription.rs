@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::base::tables::shrink_if_sparse;
 use crate::store::redis::protocol::slot::Slot;
 use crate::store::{Handler, Subscriber, Subscription};
 
@@ -57,6 +58,7 @@ impl Subscriptions {
         let unwanted = subscription.state.is_unused_for(subscription.channel.linger);
         if unwanted {
             all.remove(&subscription.channel.name);
+            shrink_if_sparse(&mut all);
         }
         unwanted
     }

@@ -27,6 +27,8 @@ use crate::store::redis::transport::request::{Lane, QueuedRequest, Reply, Work};
 const MAX_IN_FLIGHT_ON_A_POOL: usize = 2;
 /// One batch, so that its callers can go on while the server works on the next.
 const MAX_REQUESTS_IN_A_PIPELINE: usize = batch::MAX_STEPS;
+/// The room that the outbox keeps when all is answered. It needs no more unless the server is far away or slow.
+const IDLE_OUTBOX_CAPACITY: usize = 256;
 /// A round trip that is short beside the server's work on a pipeline or two.
 const NEAR: Duration = Duration::from_micros(400);
 
@@ -101,6 +103,9 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         }
         if !open && session.in_flight.is_empty() {
             return None;
+        }
+        if session.in_flight.is_empty() {
+            session.link.outbox.shrink_to(IDLE_OUTBOX_CAPACITY);
         }
         let verdict = tokio::select! {
             biased;
