@@ -124,9 +124,12 @@ async fn a_node_that_announces_no_host_is_found() {
         let _held = take(&client.mutex("job")).await;
         assert_eq!(client.list("*").await.unwrap().len(), 1);
         let clients: String = owner.query(&["CLIENT", "LIST"]).await;
-        let mut lockers = clients.lines().filter(|client| client.contains("cmd=eval")).peekable();
+        // A connection shows only its last command, which on one that has taken a lock may be a look at the slots.
+        let is_the_clients =
+            |line: &&str| ["cmd=eval", "cmd=cluster|slots", "cmd=scan"].iter().any(|last| line.contains(last));
+        let mut connections = clients.lines().filter(is_the_clients).peekable();
         assert!(
-            lockers.peek().is_some() && lockers.all(|client| client.contains(&format!("laddr={host}:"))),
+            connections.peek().is_some() && connections.all(|line| line.contains(&format!("laddr={host}:"))),
             "{clients}"
         );
     }
