@@ -106,7 +106,7 @@ pub(crate) enum Tick {
 pub(crate) struct Write {
     pub(crate) op: &'static str,
     pub(crate) key: String,
-    pub(crate) operands: [Vec<u8>; 2],
+    pub(crate) operands: [Bytes; 2],
 }
 
 pub(crate) enum Commit {

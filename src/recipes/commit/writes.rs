@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use crate::base::encoding::millis_up;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
@@ -112,7 +114,8 @@ impl Writes {
         first: impl AsRef<[u8]>,
         second: impl AsRef<[u8]>,
     ) -> Self {
-        self.writes.push(Write { op, key: key.into(), operands: [first.as_ref().into(), second.as_ref().into()] });
+        let operands = [first.as_ref(), second.as_ref()].map(Bytes::copy_from_slice);
+        self.writes.push(Write { op, key: key.into(), operands });
         self
     }
 
@@ -138,7 +141,7 @@ impl Writes {
     }
 
     pub(super) fn size(&self) -> usize {
-        let size = |write: &Write| write.key.len() + write.operands.iter().map(Vec::len).sum::<usize>();
+        let size = |write: &Write| write.key.len() + write.operands.iter().map(Bytes::len).sum::<usize>();
         self.writes.iter().map(size).sum()
     }
 }

@@ -4,6 +4,7 @@ use std::alloc::System;
 use std::iter::repeat_n;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use cap::Cap;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use tokio::sync::Barrier;
@@ -128,6 +129,42 @@ async fn the_memory_of_very_many_loads_at_once_is_given_back() {
     let _seats = take_seats(Plan::MUTEX.heavy()).await;
     let server = Server::start().await.unwrap();
     Child::spawn("loader", &[&server.url()]).finish_within(secs(120)).await;
+}
+
+#[tokio::test]
+async fn large_values_are_not_copied_while_they_wait_to_be_sent() {
+    const VALUE: usize = 1 << 20;
+    const KEYS: usize = 100;
+    if let Some(args) = child::role("writer") {
+        let relay = Relay::start(args[0].parse().unwrap()).unwrap();
+        let client = Client::builder(relay.url()).request_timeout(10 * LONG).ttl(10 * LONG).connect().await.unwrap();
+        let (value, all_working) = (Bytes::from(vec![7; VALUE]), Arc::new(Barrier::new(2 * KEYS + 1)));
+        let (may_finish, mut writes) = (Arc::new(Barrier::new(2 * KEYS + 1)), JoinSet::new());
+        let work = || {
+            let (value, all_working, may_finish) = (value.clone(), all_working.clone(), may_finish.clone());
+            async move {
+                all_working.wait().await;
+                may_finish.wait().await;
+                Ok::<_, ()>(value)
+            }
+        };
+        for key in (0..KEYS).map(|key| key.to_string()) {
+            let (cache, order, load, submit) = (client.cache(&key), client.idempotent(&key), work(), work());
+            writes.spawn(async move { drop(cache.get_or_load(move |_| load).await) });
+            writes.spawn(async move { drop(order.run(|_| submit).await) });
+        }
+        all_working.wait().await;
+        relay.set(Direction::Replies, Flow::Hold);
+        let baseline = HEAP.allocated();
+        may_finish.wait().await;
+        eventually("the writes wait", async || client.stats().backlog > 2 * KEYS - 10).await;
+        // The few that are on the connection have been copied.
+        let growth = HEAP.allocated().saturating_sub(baseline);
+        return assert!(growth < 40 * VALUE, "the heap grew by {growth} bytes");
+    }
+    let _seats = take_seats(Plan::MUTEX).await;
+    let server = Server::start().await.unwrap();
+    Child::spawn("writer", &[&server.addr().to_string()]).finish_within(secs(120)).await;
 }
 
 #[tokio::test]

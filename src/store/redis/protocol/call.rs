@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::keys::Keys;
 use super::script::{LOCK, Script};
 use super::slot::Slot;
@@ -15,11 +17,16 @@ pub(crate) struct Call {
     pub(super) step: Option<&'static str>,
     pub(crate) slot: Slot,
     words: Vec<u8>,
+    /// The large arguments, in order. In `words`, each has only the length [`SHARED`].
+    shared: Vec<Bytes>,
     key_count: usize,
     keys_end: usize,
 }
 
 const LENGTH: usize = size_of::<usize>();
+const SHARED: usize = usize::MAX;
+/// A value up to this size is cheaper to copy than to share.
+const MAX_COPIED: usize = 1024;
 
 impl Call {
     /// The lock key goes first, because proxies route a call by its first key.
@@ -28,7 +35,7 @@ impl Call {
     }
 
     pub(crate) fn without_keys(script: &'static Script, slot: Slot) -> Self {
-        Self { script, step: None, slot, words: Vec::with_capacity(512), key_count: 0, keys_end: 0 }
+        Self { script, step: None, slot, words: Vec::with_capacity(512), shared: Vec::new(), key_count: 0, keys_end: 0 }
     }
 
     pub(crate) fn into_step(self, name: &'static str) -> Self {
@@ -76,6 +83,17 @@ impl Call {
         self.arg_with(|out| out.extend_from_slice(bytes.as_ref()))
     }
 
+    /// An argument that may be large. It is not copied until it is sent, so that many writes at once neither double their
+    /// memory nor hold up the runtime while they wait for room on a connection.
+    pub(crate) fn value(mut self, value: &Bytes) -> Self {
+        if value.len() <= MAX_COPIED {
+            return self.arg(value);
+        }
+        self.words.extend_from_slice(&SHARED.to_ne_bytes());
+        self.shared.push(value.clone());
+        self
+    }
+
     pub(crate) fn number(self, number: impl itoa::Integer) -> Self {
         self.arg(itoa::Buffer::new().format(number))
     }
@@ -99,22 +117,26 @@ impl Call {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.words.len()
+        self.words.len() + self.shared.iter().map(Bytes::len).sum::<usize>()
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
-        words(&self.words[..self.keys_end])
+        words(&self.words[..self.keys_end], &[])
     }
 
     pub(crate) fn args(&self) -> impl Iterator<Item = &[u8]> {
-        words(&self.words[self.keys_end..])
+        words(&self.words[self.keys_end..], &self.shared)
     }
 }
 
-fn words(mut buffer: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn words<'a>(mut buffer: &'a [u8], shared: &'a [Bytes]) -> impl Iterator<Item = &'a [u8]> {
+    let mut shared = shared.iter();
     std::iter::from_fn(move || {
         let (length, rest) = buffer.split_first_chunk::<LENGTH>()?;
-        let (word, rest) = rest.split_at(usize::from_ne_bytes(*length));
+        let (word, rest) = match usize::from_ne_bytes(*length) {
+            SHARED => (&shared.next()?[..], rest),
+            length => rest.split_at(length),
+        };
         buffer = rest;
         Some(word)
     })

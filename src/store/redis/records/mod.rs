@@ -34,6 +34,7 @@ use crate::store::{
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
 const MAX_SHARED_RESULT: usize = 16 << 10;
+static NO_BODY: Bytes = Bytes::new();
 
 pub(super) fn name_of(key: &RecordKey) -> String {
     Keys::of(&key.lock).helper(&[&key.name])
@@ -126,9 +127,9 @@ impl RecordStore for Redis {
     }
 
     fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found> {
-        let (word, body) = value.body.as_ref().map_or(("missing", &[][..]), |bytes| ("value", bytes));
+        let (word, body) = value.body.as_ref().map_or(("missing", &NO_BODY), |bytes| ("value", bytes));
         let call = as_holder(self.announcing(call(&scripts::CACHE_STORE, key), key), loader);
-        let call = call.arg(word).millis(value.fresh_for).millis(value.keep_for).arg(body);
+        let call = call.arg(word).millis(value.fresh_for).millis(value.keep_for).value(body);
         self.send_bulk(if value.recalls_copies { recalling(call, key) } else { call }, body.len(), found)
     }
 
@@ -148,8 +149,8 @@ impl RecordStore for Redis {
         // With replicas, the lock is kept until they have confirmed the record.
         let name = if result.may_release && !self.waits_for_replicas { "record_and_release" } else { "record" };
         let (head, body) =
-            (submission_head(&result.fingerprint, result.body.is_some()), result.body.as_deref().unwrap_or_default());
-        let call = record_step(name, key, result.worker, &head).millis(result.keep_for).arg(body);
+            (submission_head(&result.fingerprint, result.body.is_some()), result.body.as_ref().unwrap_or(&NO_BODY));
+        let call = record_step(name, key, result.worker, &head).millis(result.keep_for).value(body);
         self.send_bulk(call, body.len(), |reply| match reply::text(&reply.value) {
             Some("released") => Ok(Stored::AndReleased),
             _ => Ok(if found(reply)? == Found::Held { Stored::Yes } else { Stored::Refused }),
@@ -171,7 +172,7 @@ impl RecordStore for Redis {
         let read = |reply: Reply| Ok(Written { resent: reply.resent, outcome: found(reply)? });
         match write {
             Some((token, body)) => {
-                self.send_bulk(writer_field(token).iter().fold(call, Call::arg).arg(body), body.len(), read)
+                self.send_bulk(writer_field(token).iter().fold(call, Call::arg).value(body), body.len(), read)
             }
             None => self.send_confirmed(call, read),
         }
@@ -201,7 +202,7 @@ impl RecordStore for Redis {
         let (keys, ops): (Vec<_>, Vec<_>) = writes.iter().map(|write| (write.key.clone(), write.op)).unzip();
         let call = keys.iter().fold(call(&scripts::COMMIT, key), |call, key| call.key(key));
         let call = as_holder(call, guard).number(deadline_ms).millis(window).arg(ops.join(" "));
-        let call = writes.iter().flat_map(|write| &write.operands).fold(call, Call::arg);
+        let call = writes.iter().flat_map(|write| &write.operands).fold(call, Call::value);
         let size = call.size();
         self.send_bulk(call, size, move |Reply { value, resent, .. }| {
             let text = ::redis::from_redis_value_ref::<String>(&value).unwrap_or_default();
