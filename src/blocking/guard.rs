@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use super::bridge::Bridge;
 use super::lease::Lease;
 use crate::kind::{Exclusive, Fenced, Kind, Multi, Permits, Shared, Write};
-use crate::{Error, Fence, LossReason, Result, Ticket};
+use crate::{Error, ErrorKind, Fence, LossReason, Result, Ticket};
 
 /// The blocking form of [`crate::Guard`]: a held lock, renewed while the guard lives.
 ///
@@ -29,7 +29,8 @@ impl<K: Kind> Guard<K> {
     /// Runs `work` under the lock, on this thread, then releases it.
     ///
     /// A closure cannot be stopped from outside, so the work must watch its
-    /// lease, and its value is always returned.
+    /// lease. `Ok` means that the lease outlasted the work. A release that merely
+    /// cannot reach Redis goes on in the background, and the work's value is returned.
     ///
     /// ```
     /// # fn send(_: u32) {}
@@ -43,12 +44,17 @@ impl<K: Kind> Guard<K> {
     ///
     /// # Errors
     ///
-    /// [`Lost`](crate::ErrorKind::Lost) if the lease is over before the work starts.
+    /// [`Lost`](crate::ErrorKind::Lost) if the lease is over before the work starts or by the time that it returns,
+    /// or if the release finds that Redis no longer has the hold.
     pub fn run<T>(self, work: impl FnOnce(Lease<K>) -> T) -> Result<T> {
         self.lease.inner.loss().map_or(Ok(()), Err)?;
         let output = work(self.lease());
-        let _ = self.release();
-        Ok(output)
+        // The release cannot report a loss once the client's thread has ended.
+        self.lease.inner.loss().map_or(Ok(()), Err)?;
+        match self.release() {
+            Err(lost) if lost.kind() == ErrorKind::Lost => Err(lost),
+            _ => Ok(output),
+        }
     }
 
     /// Releases the lock, and waits until Redis has done so. It is

@@ -11,7 +11,7 @@ use super::kind::{Exclusive, Fenced, Kind, Multi, Permits, Shared, Write};
 use super::lease::Lease;
 use super::members::Members;
 use super::ticket::Ticket;
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::engine::{LossReason, RawGuard, transfer};
 
@@ -39,8 +39,8 @@ impl<K: Kind> Guard<K> {
 
     /// Runs `work` under the lock, then releases it.
     ///
-    /// Work that finished always returns its value, whatever becomes of the
-    /// release. Cancelling this drops the work, then the guard.
+    /// `Ok` means that the lease outlasted the work. A release that merely cannot reach Redis goes on in the
+    /// background, and the work's value is returned. Cancelling this drops the work, then the guard.
     ///
     /// ```
     /// # async fn sell_one(_: redlatch::Fence) -> bool { true }
@@ -53,15 +53,18 @@ impl<K: Kind> Guard<K> {
     ///
     /// # Errors
     ///
-    /// [`Lost`](crate::ErrorKind::Lost) if the lease ends first. The work is then dropped at its next
-    /// await.
+    /// [`Lost`](crate::ErrorKind::Lost) if the lease ends before the work does, or the release finds that Redis no
+    /// longer has the hold. The work is dropped at its next await, so it may have done some, all or none of its job.
     pub async fn run<Work: Future>(self, work: impl FnOnce(Lease<K>) -> Work) -> Result<Work::Output> {
         let output = self.supervise(work).await?;
-        let _ = self.release().await;
-        Ok(output)
+        match self.release().await {
+            Err(lost) if lost.kind() == ErrorKind::Lost => Err(lost),
+            _ => Ok(output),
+        }
     }
 
-    /// Runs `work` for as long as the lease lasts.
+    /// Runs `work` for as long as the lease lasts. Work that finishes gives its value, even if the lease ended during
+    /// its last poll.
     pub(crate) async fn supervise<Work: Future>(&self, work: impl FnOnce(Lease<K>) -> Work) -> Result<Work::Output> {
         let lease = self.lease();
         lease.loss().map_or(Ok(()), Err)?;
@@ -101,7 +104,10 @@ impl<K: Kind> Guard<K> {
         if self.raw.is_one() {
             return self.raw.first.release().await;
         }
-        join_all(self.raw.into_items().map(RawGuard::release)).await.into_iter().collect()
+        let releases = join_all(self.raw.into_items().map(RawGuard::release)).await;
+        // The loss of one name matters more than a server that was out of reach for another.
+        let errors = releases.into_iter().filter_map(Result::err);
+        errors.min_by_key(|error| error.kind() != ErrorKind::Lost).map_or(Ok(()), Err)
     }
 
     /// Makes the lock valid for at least `span` from now, up to 30 days. It never

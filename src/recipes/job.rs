@@ -77,7 +77,8 @@ impl Job {
     /// order, but one older than the latest thousand counts as taken.
     ///
     /// A tick is taken before it runs, and stays taken if the work fails, panics,
-    /// is cancelled or dies.
+    /// is cancelled or dies. Work that finished gives its value, even if the release
+    /// then finds the lock gone, since no other replica can have run the same tick.
     ///
     /// ```
     /// # async fn send_report() {}
@@ -112,7 +113,10 @@ impl Job {
             telemetry::tick_skipped(&self.name);
             return Ok(None);
         };
-        handle.engine.gate.admit(guard.run(work)).await.map(Some)
+        let output = handle.engine.gate.admit(guard.supervise(work)).await?;
+        // The tick has run once, whatever the release finds. A loss is still logged and counted.
+        let _ = guard.release().await;
+        Ok(Some(output))
     }
 
     /// Only takes the tick. It is for the command, which runs under a lock of its own.

@@ -83,7 +83,8 @@ fn it_tells_its_health_and_what_a_shutdown_cut_short() {
     assert!(guard.name() == "a" && guard.names().eq(["a", "b"]));
     let work = thread::spawn(move || guard.run(|lease| lease.lost()));
     assert_eq!(client.shutdown_within(millis(50)).unwrap().locks, ["a", "b"]);
-    assert_eq!(work.join().unwrap().unwrap(), LossReason::ShutDown);
+    let error = work.join().unwrap().unwrap_err();
+    assert!(error.kind() == ErrorKind::Lost && error.to_string().contains("shut down"), "{error}");
     client.shutdown();
     assert!(client.shutdown_within(secs(1)).is_none() && !client.health().is_up());
 }

@@ -17,6 +17,7 @@ mod interop;
 mod operations;
 mod overload;
 mod own_thread;
+mod run_outcome;
 mod seckill;
 mod spent_tokens;
 mod telemetry;

@@ -112,3 +112,12 @@ async fn a_command_that_finishes_keeps_its_status_if_the_release_fails() {
     server.kill().await.unwrap();
     run.end().await.assert_failure(0, "the command has ended, but");
 }
+
+#[tokio::test]
+async fn a_command_that_finishes_keeps_its_status_and_is_told_if_its_hold_is_gone() {
+    let server = Server::start().await.unwrap();
+    let mut run = start_script(&server.url(), "--ttl 10m", "echo ready; cat");
+    run.line().await;
+    server.run(&["DEL", "lock:job"]).await;
+    run.end().await.assert_failure(0, "Redis does not have it");
+}

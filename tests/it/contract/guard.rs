@@ -34,10 +34,10 @@ async fn run_gives_the_work_or_drops_it(case: Case) {
     fails(outcome, ErrorKind::Lost, &case.name);
     assert!(dropped.now_or_never().is_some(), "the work goes on");
 
-    // The release will be refused, but the work has finished.
+    // The work finishes, and only the release finds out that it was not protected.
     let guard = win(&lock.clone().ttl(LONG)).await;
     case.delete_keys().await;
-    assert_eq!(guard.run(|_| async { 7 }.boxed()).await.unwrap(), 7);
+    fails(guard.run(|_| async { 7 }.boxed()).await, ErrorKind::Lost, &case.name);
 
     let expired = win(&lock.ttl(TTL / 2).renew(false)).await;
     soon("lost", expired.lost()).await;
