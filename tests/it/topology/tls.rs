@@ -27,13 +27,41 @@ impl Authority {
         authority
     }
 
+    /// The server's certificate is its own authority, as `openssl req -x509` makes it.
+    fn self_signed(options: &str) -> Self {
+        let authority = Self(TempDir::new().unwrap());
+        authority.issue("server", options);
+        authority.trust_the_server();
+        authority
+    }
+
+    fn trust_the_server(&self) {
+        fs::copy(self.path("server.pem"), self.path("ca.pem")).unwrap();
+    }
+
+    /// Replaces a certificate by one of version 1, which has no extensions, for the same key.
+    fn reissue_as_version_1(&self, name: &str) {
+        self.openssl(&format!("req -new -key {name}.key -subj /CN={name} -out request.pem"));
+        self.openssl(&format!("x509 -req -in request.pem -CA ca.pem -CAkey ca.key -days 2 -out {name}.pem"));
+        if !self.openssl(&format!("x509 -in {name}.pem -noout -text")).contains("Version: 1") {
+            // OpenSSL 3.2 and later make version 1 only on request.
+            let issuer = "-CA ca.pem -CAkey ca.key -days 2 -config /dev/null";
+            self.openssl(&format!("req -x509v1 -key {name}.key -subj /CN={name} {issuer} -out {name}.pem"));
+        }
+    }
+
     fn issue(&self, name: &str, options: &str) {
         let command = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 \
              -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
         );
+        self.openssl(&command);
+    }
+
+    fn openssl(&self, command: &str) -> String {
         let output = Command::new("openssl").args(command.split_whitespace()).current_dir(&self.0).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     fn path(&self, file: &str) -> String {
@@ -263,4 +291,76 @@ async fn a_name_that_the_user_sets_is_the_only_one_accepted() {
         let listed = Command::new(env!("CARGO_BIN_EXE_redlatch")).args(args).arg(authority.path("ca.pem")).output();
         assert!(listed.as_ref().unwrap().status.success(), "{listed:?}");
     }
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_may_be_given_as_the_authority() {
+    let authority = Authority::self_signed("-addext subjectAltName=IP:127.0.0.1");
+    let secure = authority.serve(ANY_CLIENT).await;
+    locks_work(|| secure.builder(authority.trusted())).await;
+    #[cfg(feature = "cli")]
+    {
+        let args = ["list", "--url", &secure.url(), "--tls-ca", &authority.path("ca.pem")];
+        let listed = Command::new(env!("CARGO_BIN_EXE_redlatch")).args(args).output().unwrap();
+        assert!(listed.status.success(), "{listed:?}");
+    }
+
+    // The common name is `server`, and does not count beside alternative names.
+    for name in ["other.invalid", "server"] {
+        let misnamed = secure.builder(authority.trusted().server_name(name));
+        assert_error(&refusal(misnamed).await, ErrorKind::Denied, "not valid for name");
+    }
+    let lookalike = Authority::self_signed("-addext subjectAltName=IP:127.0.0.1");
+    assert_error(&refusal(secure.builder(lookalike.trusted())).await, ErrorKind::Denied, "that very certificate");
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_with_no_alternative_name_is_for_its_common_name() {
+    for host in ["localhost", "127.0.0.1"] {
+        let authority = Authority::self_signed(&format!("-subj /O=shop/CN={host}"));
+        let secure = authority.serve(ANY_CLIENT).await;
+        connect(Client::builder(secure.url().replace("127.0.0.1", host)).tls(authority.trusted())).await;
+        let misnamed = secure.builder(authority.trusted().server_name("shop"));
+        assert_error(&refusal(misnamed).await, ErrorKind::Denied, "not valid for name");
+    }
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_denied_outside_its_dates() {
+    let config = "[ca]\ndefault_ca=own\n[own]\ndatabase=index\nserial=serial\nnew_certs_dir=.\ndefault_md=sha256\n\
+                  policy=names\nx509_extensions=added\n[names]\ncommonName=supplied\n\
+                  [added]\nbasicConstraints=critical,CA:TRUE\nsubjectAltName=IP:127.0.0.1\n";
+    for (from, to, words) in [(2001, 2002, "expired"), (2201, 2202, "not valid yet")] {
+        let authority = Authority::self_signed("");
+        for (file, text) in [("config", config), ("index", ""), ("serial", "01\n")] {
+            fs::write(authority.path(file), text).unwrap();
+        }
+        authority.openssl("req -new -key server.key -subj /CN=server -out request.pem");
+        authority.openssl(&format!(
+            "ca -batch -notext -config config -selfsign -keyfile server.key -in request.pem -out server.pem \
+             -startdate {from}0101000000Z -enddate {to}0101000000Z"
+        ));
+        authority.trust_the_server();
+        let secure = authority.serve(ANY_CLIENT).await;
+        assert_error(&refusal(secure.builder(authority.trusted())).await, ErrorKind::Denied, words);
+    }
+}
+
+#[tokio::test]
+async fn a_client_certificate_of_version_1_is_shown_if_the_key_is_its_own() {
+    let authority = Authority::new();
+    authority.reissue_as_version_1("client");
+    let secure = authority.serve(&[]).await;
+    locks_work(|| secure.builder(authority.identify(authority.trusted()))).await;
+
+    let mismatched = authority.trusted().client_pem(authority.read("client.pem"), authority.read("server.key"));
+    assert_error(&secure.builder(mismatched).connect_lazy().unwrap_err(), ErrorKind::InvalidInput, "KeyMismatch");
+}
+
+#[tokio::test]
+async fn a_server_certificate_of_version_1_is_named() {
+    let authority = Authority::new();
+    authority.reissue_as_version_1("server");
+    let secure = authority.serve(ANY_CLIENT).await;
+    assert_error(&refusal(secure.builder(authority.trusted())).await, ErrorKind::Denied, "version 1");
 }

@@ -31,6 +31,18 @@ const CAUSES: &[(&[&str], ErrorKind, &str)] = &[
         "refused the username or password",
     ),
     (
+        &["CaUsedAsEndEntity"],
+        ErrorKind::Denied,
+        "failed the TLS certificate check, as it shows an authority's certificate, such as a self-signed one; give \
+         that very certificate with Tls::ca_pem or --tls-ca, or end the URL with #insecure to skip the check",
+    ),
+    (
+        &["UnsupportedCertVersion"],
+        ErrorKind::Denied,
+        "has a TLS certificate of X.509 version 1, which cannot be verified; issue it again with a subjectAltName, \
+         or end the URL with #insecure to skip the check",
+    ),
+    (
         &["invalid peer certificate"],
         ErrorKind::Denied,
         "failed the TLS certificate check; give its authority with Tls::ca_pem or --tls-ca, its name with \

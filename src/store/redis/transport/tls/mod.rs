@@ -1,5 +1,7 @@
 //! What to trust, and what to present, on `rediss://` connections.
 
+mod x509;
+
 use std::sync::{Arc, LazyLock};
 use std::{fmt, io};
 
@@ -8,11 +10,13 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore, SignatureScheme};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use self::x509::Fields;
 use super::url::host_of;
 use crate::base::error::{Error, Result};
 
@@ -56,13 +60,16 @@ impl Tls {
     }
 
     /// Trusts these PEM certificates instead of the system's.
+    ///
+    /// One of them may be the server's own, such as a self-signed one. Its dates and its name are still checked. If it
+    /// has no subject alternative name, its common name counts.
     #[must_use]
     pub fn ca_pem(mut self, certificates: impl Into<Vec<u8>>) -> Self {
         self.ca = Some(certificates.into());
         self
     }
 
-    /// Shows this PEM certificate chain, with its PEM private key.
+    /// Shows this PEM certificate chain, with its PEM private key. The certificate may be of X.509 version 1.
     #[must_use]
     pub fn client_pem(mut self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.client = Some((certificate.into(), key.into()));
@@ -98,12 +105,14 @@ impl Certificates {
             return if self.given.is_some() { Err(unused) } else { Ok(()) };
         };
         let Tls { ca, client, server_name } = self.given.clone().unwrap_or_default();
+        let mut authorities = Vec::new();
         let roots = match (ca, insecure) {
             (Some(_), true) => return Err(Error::invalid("ca_pem is set, but the URL turns verification off")),
             (None, _) => (!insecure).then(|| SYSTEM_ROOTS.clone()),
             (Some(ca), false) => {
                 let mut roots = RootCertStore::empty();
-                chain("ca_pem", &ca)?.into_iter().try_for_each(|root| roots.add(root)).map_err(unusable)?;
+                authorities = chain("ca_pem", &ca)?;
+                authorities.iter().cloned().try_for_each(|root| roots.add(root)).map_err(unusable)?;
                 Some(Arc::new(roots))
             }
         };
@@ -116,15 +125,17 @@ impl Certificates {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let _ = crypto::ring::default_provider().install_default();
         let provider = CryptoProvider::get_default().expect("one is installed").clone();
-        let verifier = Arc::new(Verifier { roots, names, algorithms: provider.signature_verification_algorithms });
-        let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let algorithms = provider.signature_verification_algorithms;
+        let verifier = Arc::new(Verifier { roots, authorities, names, algorithms });
+        let config = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
         let config = config.map_err(unusable)?.dangerous().with_custom_certificate_verifier(verifier);
         self.config = Some(Arc::new(match client {
             None => config.with_no_client_auth(),
             Some((certificate, key)) => {
                 let key = PrivateKeyDer::from_pem_slice(&key);
                 let key = key.map_err(|_| Error::invalid("client_pem holds no PEM private key"))?;
-                config.with_client_auth_cert(chain("client_pem", &certificate)?, key).map_err(unusable)?
+                let identity = identity(chain("client_pem", &certificate)?, key, &provider).map_err(unusable)?;
+                config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
         }));
         Ok(())
@@ -147,11 +158,42 @@ fn chain(setting: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     chain.filter(|chain| !chain.is_empty()).ok_or_else(|| Error::invalid(format!("{setting} holds no PEM certificate")))
 }
 
-/// Makes rustls's own checks, but accepts any of several names.
+/// Pairs a client's certificate with its key. rustls cannot parse a certificate of version 1, but needs to only to
+/// check that the key belongs to it, so that check is made here.
+fn identity(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey, rustls::Error> {
+    let Some(fields) = chain.first().and_then(|own| Fields::of(own)).filter(|fields| fields.is_version_1) else {
+        return CertifiedKey::from_der(chain, key, provider);
+    };
+    let key = provider.key_provider.load_private_key(key)?;
+    if key.public_key().is_some_and(|public| public.as_ref() != fields.public_key) {
+        return Err(InconsistentKeys::KeyMismatch.into());
+    }
+    Ok(CertifiedKey::new(chain, key))
+}
+
+/// Whether a server's certificate was refused for being an authority's. rustls has no variant for that refusal. It
+/// makes this check after that of the dates, so the dates are good.
+fn is_refused_as_an_authority(error: &rustls::Error) -> bool {
+    matches!(error, rustls::Error::InvalidCertificate(CertificateError::Other(why))
+        if format!("{why:?}").contains("CaUsedAsEndEntity"))
+}
+
+/// The name of a certificate that has only a common name, as `openssl req -x509` makes it by default.
+fn sole_common_name(certificate: &[u8]) -> Option<ServerName<'_>> {
+    Fields::of(certificate).filter(|fields| !fields.has_alt_names)?.common_name?.try_into().ok()
+}
+
+/// Makes rustls's own checks, but accepts any of several names, and a certificate that was itself given as an authority.
 #[derive(Debug)]
 struct Verifier {
     /// `None` accepts any certificate.
     roots: Option<Arc<RootCertStore>>,
+    /// The certificates of `ca_pem`.
+    authorities: Vec<CertificateDer<'static>>,
     /// Accepted beside the name that was dialled.
     names: Vec<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
@@ -168,10 +210,17 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         use rustls::client::{verify_server_cert_signed_by_trust_anchor as verify_chain, verify_server_name};
         if let Some(roots) = &self.roots {
-            let certificate = certificate.try_into()?;
-            verify_chain(&certificate, roots, intermediates, now, self.algorithms.all)?;
-            if !self.names.iter().any(|name| verify_server_name(&certificate, name).is_ok()) {
-                verify_server_name(&certificate, dialled)?;
+            let is_given = self.authorities.iter().any(|authority| authority.as_ref() == certificate.as_ref());
+            let parsed = certificate.try_into()?;
+            match verify_chain(&parsed, roots, intermediates, now, self.algorithms.all) {
+                Err(error) if is_given && is_refused_as_an_authority(&error) => {}
+                verified => verified?,
+            }
+            let common_name = if is_given { sole_common_name(certificate) } else { None };
+            let is_for =
+                |name: &ServerName<'_>| common_name.as_ref() == Some(name) || verify_server_name(&parsed, name).is_ok();
+            if !self.names.iter().any(is_for) && !is_for(dialled) {
+                verify_server_name(&parsed, dialled)?;
             }
         }
         Ok(ServerCertVerified::assertion())
