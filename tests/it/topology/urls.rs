@@ -23,6 +23,7 @@ async fn pasted_urls_work() {
         format!("redis://{addr}/"),
         format!("redis://{addr}/0/"),
         format!("redis://{addr}?protocol=resp3"),
+        format!("redis://{addr}?family=0"),
         format!("redis://LocalHost:{port}"),
         format!("redis://@{addr}"),
         format!("valkey://{addr}"),
@@ -85,6 +86,17 @@ async fn a_malformed_url_is_refused_with_its_fault_and_without_its_password() {
         ("redis://app@127.0.0.1?user=other", "user is given twice"),
         ("redis://:hunter2@127.0.0.1?timeout=5", "timeout"),
         ("redis://127.0.0.1?password=hunter2&socket_timeout=5", "socket_timeout"),
+        ("redis://:hunter2@127.0.0.1?dial_timeout=10", "request_timeout"),
+        ("redis://127.0.0.1?password=hunter2&connectTimeout=10", "REDLATCH_REQUEST_TIMEOUT"),
+        ("redis://:hunter2@127.0.0.1?max_retries=3", "outage_limit"),
+        ("redis://:hunter2@127.0.0.1?retry_on_timeout=true", "outage_limit"),
+        ("redis://:hunter2@127.0.0.1?pool_timeout=3", "leave it out"),
+        ("redis://:hunter2@127.0.0.1?keyPrefix=shop", "Builder::prefix"),
+        ("redis://:hunter2@127.0.0.1?ssl_ca_certs=ca.pem", "ca_pem"),
+        ("redis://:hunter2@127.0.0.1?ssl_certfile=client.pem", "client_pem"),
+        ("redis://:hunter2@127.0.0.1?skip_verify=true", "#insecure"),
+        ("redis://:hunter2@127.0.0.1?family=6", "family must be 0"),
+        ("redis://127.0.0.1?family=hunter2", "family must be 0"),
         ("redis://127.0.0.1?password=x&hunter2=y", "option 2"),
         ("redis://127.0.0.1?hunter2", "option 1"),
         ("redis://127.0.0.1?sentinel_password=hunter2", "redis+sentinel://"),
@@ -154,6 +166,21 @@ async fn a_login_that_the_server_does_not_take_is_denied() {
             assert_error(&error, ErrorKind::Denied, "password");
             assert_hidden("hunter2", &error);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_password_without_its_colon_gets_a_hint() {
+    let server = Server::builder().args(["--requirepass", "hunter2"]).start().await.unwrap();
+    let url = format!("redis://hunter2@{}", server.addr());
+    for builder in [Client::builder(&url), Client::builder(Redlock::new([&url]))] {
+        let error = refusal(builder).await;
+        assert_error(&error, ErrorKind::Denied, "://:PASSWORD@");
+        assert_hidden("hunter2", &error);
+    }
+    for login in [":wrong", "app:wrong"] {
+        let error = refusal(Client::builder(format!("redis://{login}@{}", server.addr()))).await;
+        assert!(error.kind() == ErrorKind::Denied && !error.to_string().contains("colon"), "{error}");
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::dial::{self, within};
 use super::driver::Connection;
 use super::request::Lane;
-use super::{Settings, failure};
+use super::{Settings, failure, url};
 use crate::base::error::{Error, Result};
 use crate::base::{backoff, telemetry};
 use crate::store::{Credentials, Provider};
@@ -36,7 +36,8 @@ pub(super) async fn dial(
     lane: Lane,
 ) -> Result<Connection> {
     let Some(login) = Login::new(settings, info.addr().to_string(), info.redis_settings().username()) else {
-        return dial::dial(info, &settings.certificates, config, lane).await;
+        let dialled = dial::dial(info, &settings.certificates, config, lane).await;
+        return dialled.map_err(|error| url::explain_login(info, error));
     };
     let credentials = login.fetch().await?;
     let mut greeting = info.redis_settings().clone().set_password(&credentials.password);

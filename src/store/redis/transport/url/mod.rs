@@ -1,6 +1,7 @@
 //! URLs as people paste them. Every part of one is honoured or refused. No error
 //! repeats a value, since a malformed URL may have its password anywhere.
 
+mod advice;
 mod options;
 
 use std::fmt;
@@ -8,6 +9,7 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 
+pub(super) use self::advice::explain_login;
 use self::options::Options;
 use crate::base::error::{Error, Result};
 

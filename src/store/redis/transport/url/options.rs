@@ -2,15 +2,13 @@
 
 use redis::RedisConnectionInfo;
 
-use super::{Form, decode, malformed, require};
+use super::{Form, advice, decode, malformed, require};
 use crate::base::error::{Error, Result};
 
 /// Words in the names of other clients' options. An unknown option that follows a password may be
 /// the rest of that password, so it is named only if it has one of them.
-const OPTION_WORDS: [&str; 14] = [
-    "timeout", "ssl", "tls", "client", "name", "retr", "pool", "keep", "connect", "health", "cod", "max", "socket",
-    "family",
-];
+const OPTION_WORDS: [&str; 13] =
+    ["timeout", "ssl", "tls", "client", "name", "retr", "pool", "keep", "connect", "health", "cod", "max", "socket"];
 
 #[derive(Default)]
 pub(super) struct Options {
@@ -44,9 +42,12 @@ impl Options {
                 let is_word = name.len() <= 40 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
                 let known = OPTION_WORDS.iter().any(|word| key.contains(word));
                 let safe = is_word && (known || !after_password && !value.trim_matches('=').is_empty());
+                let advice = advice::for_option(&key).filter(|_| safe).unwrap_or(
+                    "there are db, username, password, ssl, ssl_cert_reqs, protocol, family, sentinel_username and \
+                     sentinel_password",
+                );
                 return Err(malformed(format!(
-                    "option {} is unknown; there are db, username, password, ssl, ssl_cert_reqs, protocol, \
-                     sentinel_username and sentinel_password",
+                    "option {} is unknown; {advice}",
                     if safe { format!("{name:?}") } else { number.to_string() }
                 )));
             }
@@ -78,6 +79,8 @@ impl Options {
             }
             // Locks work alike on both, so each connection speaks the one that it needs.
             "protocol" => either(&["resp2", "2"], &["resp3", "3"]).map(drop),
+            // To ioredis, 0 means both IPv4 and IPv6. Every address of a host is tried here in any case.
+            "family" => require(value == "0", "family must be 0, for IPv4 and IPv6; to use only one, give an address"),
             _ => return Ok(false),
         }
         .map(|()| true)
