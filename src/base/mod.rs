@@ -7,6 +7,8 @@ pub(crate) mod encoding;
 pub(crate) mod error;
 pub(crate) mod fence;
 pub(crate) mod limits;
+#[cfg(feature = "metrics")]
+pub(crate) mod metric_catalogue;
 pub(crate) mod owner;
 pub(crate) mod tables;
 pub(crate) mod telemetry;

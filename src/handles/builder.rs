@@ -218,6 +218,8 @@ impl Builder {
             _ => runtime::start().map(|(runtime, thread)| (runtime, Some(thread)))?,
         };
         let store = store::open(&self.target, self.options, self.prefix, self.request_timeout, &runtime)?;
+        #[cfg(feature = "metrics")]
+        crate::base::metric_catalogue::register();
         let (engine, watchdog) = Engine::new(settings, store, ClientId::random(), Random::default());
         runtime.spawn(watchdog);
         if let Some(thread) = thread {

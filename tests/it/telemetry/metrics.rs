@@ -8,10 +8,11 @@ use tokio::time::sleep;
 
 use crate::support::{millis, relayed, secs};
 
-/// Each series as `name label=value ..`, with a counter's total or a histogram's samples.
+/// Each series as `name label=value ..`, with a counter's total or a histogram's samples. Each must have a description.
 fn series(recorder: &DebuggingRecorder) -> BTreeMap<String, Vec<f64>> {
     let all = recorder.snapshotter().snapshot().into_vec().into_iter();
-    all.map(|(key, _, _, value)| {
+    all.map(|(key, _, description, value)| {
+        assert!(description.is_some(), "{} has no description", key.key().name());
         let labels = key.key().labels();
         let labels: String = labels.map(|label| format!(" {}={}", label.key(), label.value())).collect();
         let numbers = match value {
@@ -46,7 +47,7 @@ async fn waits_holds_and_contention_are_measured_once_for_each_call() {
 
     let series = series(&recorder);
     assert_eq!(series["redlatch_contended_total kind=mutex"], [4.0]);
-    assert!(!series.contains_key("redlatch_contended_total kind=write"));
+    assert_eq!(series["redlatch_contended_total kind=write"], [0.0]);
     assert_eq!(series["redlatch_wait_seconds kind=mutex outcome=busy"].len(), 2);
     assert_eq!(series["redlatch_hold_seconds kind=mutex"].len(), 2);
     assert_eq!(series["redlatch_hold_seconds kind=read"].len(), 1);
@@ -72,7 +73,7 @@ async fn renewals_losses_and_reconnections_are_counted_with_no_name_in_a_label()
 
     let series = series(&recorder);
     assert_eq!(
-        series.keys().collect::<Vec<_>>(),
+        series.iter().filter(|(_, numbers)| **numbers != [0.0]).map(|(name, _)| name).collect::<Vec<_>>(),
         [
             "redlatch_hold_seconds kind=mutex",
             "redlatch_losses_total kind=mutex reason=expired",
@@ -131,4 +132,24 @@ async fn the_recipes_count_their_outcomes() {
     ] {
         assert_eq!(series[&format!("redlatch_{name}")].len(), samples, "{name}");
     }
+}
+
+#[tokio::test]
+async fn every_counter_exists_at_zero_once_a_client_is_made() {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let _client = Client::in_memory();
+
+    let mut expected = vec!["reconnects_total".to_owned()];
+    let mut expect = |start: &str, values: &str| expected.extend(values.split(' ').map(|it| format!("{start}={it}")));
+    let kinds = "mutex reentrant redisson read write semaphore group";
+    expect("contended_total kind", kinds);
+    for kind in kinds.split(' ') {
+        expect(&format!("renewals_total kind={kind} outcome"), "renewed failed");
+        expect(&format!("losses_total kind={kind} reason"), "expired refused closed shutdown");
+    }
+    expect("cache_reads_total outcome", "local_hit hit miss stale");
+    expect("cache_loads_total outcome", "loaded failed timed_out lost");
+    expect("submissions_total outcome", "ran replayed in_progress mismatch failed error");
+    assert_eq!(series(&recorder), expected.iter().map(|name| (format!("redlatch_{name}"), vec![0.0])).collect());
 }
