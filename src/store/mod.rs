@@ -121,7 +121,8 @@ pub(crate) trait Store: Send + Sync {
 
     fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored>;
 
-    /// The keys under `prefix` whose names match a glob pattern. Some may come twice.
+    /// The keys under `prefix` whose names match a glob pattern, without records and other helper keys. Some may
+    /// come twice.
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>>;
 
     /// It ends within the request timeout.

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 #[cfg(feature = "cli")]
 pub use self::discovery::Discovered;
 use self::protocol::call::Call;
-use self::protocol::keys::{Keys, copies_channel, scan_pattern};
+use self::protocol::keys::{Keys, copies_channel, scan_pattern, start_of_helpers};
 use self::protocol::{record_scripts, reply, steps};
 #[cfg(feature = "tls")]
 pub use self::transport::Tls;
@@ -118,7 +118,11 @@ impl Master for Redis {
     }
 
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {
-        self.transport.scan(scan_pattern(prefix, pattern)).try_concat().boxed()
+        // Records may outnumber locks a million to one, so each page is rid of them as it comes.
+        let helpers = start_of_helpers(prefix);
+        let without_helpers =
+            move |page: Vec<String>| page.into_iter().filter(|key| !key.starts_with(&helpers)).collect::<Vec<_>>();
+        self.transport.scan(scan_pattern(prefix, pattern)).map_ok(without_helpers).try_concat().boxed()
     }
 
     #[cfg(feature = "cli")]

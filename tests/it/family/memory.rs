@@ -190,3 +190,23 @@ async fn local_copies_stay_within_their_bytes_at_ten_times_as_many_keys() {
     let reader = Child::spawn("reader", &[&server.url()]);
     reader.finish_within(secs(120)).await;
 }
+
+#[tokio::test]
+async fn listing_takes_no_memory_for_the_records_that_it_passes() {
+    if let Some(args) = child::role("lister") {
+        let client = Client::builder(&args[0]).request_timeout(LONG).connect().await.unwrap();
+        let _held = client.all((0..10).map(|number| number.to_string())).lock().await.unwrap();
+        // The names of the records alone are 10 MB. An allocation past the limit ends the process.
+        HEAP.set_limit(HEAP.allocated() + (3 << 20)).unwrap();
+        assert_eq!(client.list("*").await.unwrap().len(), 10);
+        assert!(client.deadlocks().await.unwrap().is_empty());
+        return child::say("listed");
+    }
+    let server = Server::start().await.unwrap();
+    let fill = "for n = 1, 100000 do redis.call('HSET', ARGV[1] .. n, 'head', '') end";
+    let record = format!("lock:__redlatch:{{1}}:idempotent:{}", "k".repeat(64));
+    server.run(&["EVAL", fill, "0", &record]).await;
+    let mut lister = Child::spawn("lister", &[&server.url()]);
+    lister.expect("listed").await;
+    lister.finish().await;
+}

@@ -85,6 +85,11 @@ impl ToRedisArgs for HelperName<'_> {
     }
 }
 
+/// How the name of every helper key begins, a record's included. No lock's name begins so.
+pub(crate) fn start_of_helpers(prefix: &str) -> String {
+    [prefix, RESERVED, ":{"].concat()
+}
+
 /// A key or channel that probes may name. Nothing is ever stored there.
 pub(crate) fn probe_name(prefix: &str) -> String {
     format!("{prefix}{RESERVED}:{{{}}}:probe", fastrand::u64(..))
