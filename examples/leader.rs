@@ -1,4 +1,4 @@
-//! Three candidates take turns to lead, while an observer follows the changes.
+//! Three candidates each lead until they are shut down, while an observer follows the changes.
 //!
 //! `cargo run --example leader` starts a Redis of its own unless `REDIS_URL` names one.
 
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use redlatch::Client;
 use redlatch::testing::Server;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 #[tokio::main]
@@ -25,20 +26,31 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let mut replicas = JoinSet::new();
     for id in ["alpha", "beta", "gamma"] {
-        replicas.spawn(serve_one_term(Client::connect(&url).await?, id));
+        let client = Client::connect(&url).await?;
+        let (elected, on_elected) = oneshot::channel();
+        replicas.spawn(serve(client.clone(), id, elected));
+        // This stands for a deployment that stops each replica half a second into its term.
+        tokio::spawn(async move {
+            let _ = on_elected.await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            client.shutdown().await;
+        });
     }
     replicas.join_all().await.into_iter().collect::<redlatch::Result<()>>()?;
     observer.abort();
     Ok(())
 }
 
-async fn serve_one_term(client: Client, id: &str) -> redlatch::Result<()> {
+async fn serve(client: Client, id: &str, elected: oneshot::Sender<()>) -> redlatch::Result<()> {
     let office = client.election("scheduler").candidate(id).campaign().await?;
     // `run` stops the work if the office is lost, and resigns when the work ends.
     office
         .run(|lease| async move {
             println!("{id}: leading in term {}", lease.fence());
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            let _ = elected.send(());
+            // A shutdown waits for the leader, so the leader must watch for it.
+            client.closing().await;
+            println!("{id}: shutting down, so resigning");
         })
         .await
 }

@@ -2,6 +2,8 @@
 //!
 //! The caller polls nothing and enters no runtime, so it makes no difference
 //! whether it is inside one, or whether the client's is still there.
+//!
+//! Work that a shutdown admits stays admitted when it crosses between the two threads.
 
 use std::sync::{Arc, mpsc};
 
@@ -10,7 +12,7 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::lease::Lease;
-use crate::{Error, Result};
+use crate::{Client, Error, Result};
 
 #[derive(Clone, Debug)]
 pub(super) struct Bridge(pub(super) Handle);
@@ -49,12 +51,14 @@ impl Bridge {
     {
         let (sender, events) = mpsc::channel();
         let for_work = sender.clone();
-        let call = start(Callback(Arc::new(move |input, output| drop(for_work.send(Event::Work(input, output))))));
+        let call_back =
+            move |input, output| drop(for_work.send(Event::Work((Client::current_admission(), input), output)));
+        let call = Client::current_admission().cover(start(Callback(Arc::new(call_back))));
         self.0.spawn(async move { drop(sender.send(Event::Ended(call.await))) }.in_current_span());
         let mut failure = None;
         loop {
             match events.recv().map_err(|_| Error::closed())? {
-                Event::Work(input, output) => match work(input) {
+                Event::Work((admission, input), output) => match admission.cover_blocking(|| work(input)) {
                     Ok(value) => drop(output.send(value)),
                     Err(error) => failure = Some(error),
                 },
@@ -84,7 +88,7 @@ impl Bridge {
     /// `None` if the thread has ended, which it does once the client is shut down.
     pub(super) fn wait<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
         let (done, output) = mpsc::sync_channel(1);
-        let work = work.in_current_span();
+        let work = Client::current_admission().cover(work).in_current_span();
         self.0.spawn(async move {
             // The work lets go of what it captured before the caller goes on.
             let finished = work.await;

@@ -142,9 +142,21 @@ impl Client {
 
     /// Turns away new calls and waiters with [`Closed`](crate::ErrorKind::Closed),
     /// and returns when every guard is gone and released. So drop your own first.
+    /// Work that has begun can finish: see [`crate::Client::shutdown`].
     pub fn shutdown(&self) {
         let client = self.inner.clone();
         self.bridge.wait(async move { client.shutdown().await });
+    }
+
+    /// Blocks until a shutdown has begun: see [`crate::Client::closing`].
+    pub fn closing(&self) {
+        self.bridge.wait(self.inner.closing());
+    }
+
+    /// Whether a shutdown has begun. Work with no end of its own, such as a leader's loop, should stop then.
+    #[must_use]
+    pub fn is_closing(&self) -> bool {
+        self.inner.is_closing()
     }
 
     /// See [`crate::Client::shutdown_within`]. Blocking work cannot be dropped, so it has to look at its lease.

@@ -32,6 +32,9 @@ impl<K: Kind> Guard<K> {
     /// lease. `Ok` means that the lease outlasted the work. A release that merely
     /// cannot reach Redis goes on in the background, and the work's value is returned.
     ///
+    /// A [shutdown](super::Client::shutdown) waits for the work, and does not turn away the calls that it makes on this
+    /// thread.
+    ///
     /// ```
     /// # fn send(_: u32) {}
     /// # fn main() -> redlatch::Result<()> {
@@ -48,7 +51,8 @@ impl<K: Kind> Guard<K> {
     /// or if the release finds that Redis no longer has the hold.
     pub fn run<T>(self, work: impl FnOnce(Lease<K>) -> T) -> Result<T> {
         self.lease.inner.loss().map_or(Ok(()), Err)?;
-        let output = work(self.lease());
+        let engine = self.held.as_ref().ok_or_else(Error::closed)?.raw.first.engine();
+        let output = engine.gate.admit_blocking(|| work(self.lease()));
         // The release cannot report a loss once the client's thread has ended.
         self.lease.inner.loss().map_or(Ok(()), Err)?;
         match self.release() {

@@ -44,14 +44,15 @@ pub(crate) fn one(
     let (deadline, passes) = (WaitDeadline::starting_now(wait), hand_over != HandOver::Never && spec.passes_locally());
     let start = move || {
         let caller = Caller { spec: spec.clone(), passes, deadline };
-        Call { queue: LocalQueue::of(engine, spec), caller, max_waiters, bounds: Bounds::FromGrant, later: &[] }
-            .take()
-            .boxed()
+        let call =
+            Call { queue: LocalQueue::of(engine, spec), caller, max_waiters, bounds: Bounds::FromGrant, later: &[] };
+        if spec.role.owner().is_some() { call.take_or_reenter().boxed() } else { call.take().boxed() }
     };
     restart_if_stalled(engine, spec, start)
 }
 
 /// One call on one name.
+#[derive(Clone)]
 struct Call<'a> {
     queue: Arc<LocalQueue>,
     caller: Caller,
@@ -69,6 +70,19 @@ enum Followed {
 }
 
 impl Call<'_> {
+    /// A shutdown waits for an owner's hold, so it must let that owner re-enter. The question is asked after the
+    /// refusal, because the shutdown may begin while the call is under way.
+    async fn take_or_reenter(self) -> Result<Option<RawGuard>> {
+        let engine = &self.queue.engine;
+        match self.clone().take().await {
+            Err(error) if error.kind() == ErrorKind::Closed && engine.is_reentry(&self.caller.spec) => {
+                let _work = engine.begin_finishing()?;
+                Box::pin(engine.gate.admit(self.clone().take())).await
+            }
+            outcome => outcome,
+        }
+    }
+
     async fn take(mut self) -> Result<Option<RawGuard>> {
         let mut head = match self.queue.join(&self.caller, self.max_waiters)? {
             Joined::Head(head) => head,
@@ -247,7 +261,7 @@ async fn take_in_order(
                 bounds: Bounds::Later,
                 later: &specs[at + 1..],
             };
-            match call.take().await? {
+            match call.take_or_reenter().await? {
                 Some(guard) => guards.push(guard),
                 None => {
                     let _ = timeout(CLEAN_UP_WAIT, join_all(guards.into_iter().map(RawGuard::release))).await;

@@ -15,6 +15,7 @@
 //! its randomness from [`Engine::new`], so a simulation can repeat a run exactly.
 
 pub(crate) mod acquire;
+mod admission;
 mod backlog;
 mod deadline;
 mod hold;
@@ -43,6 +44,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+#[cfg(feature = "blocking")]
+pub(crate) use self::admission::Admission;
 pub(crate) use self::deadline::Wait;
 pub(crate) use self::local_queue::Watcher;
 pub(crate) use self::monitor::Demand;
@@ -149,6 +152,13 @@ impl Engine {
     pub(crate) fn begin(self: &Arc<Self>) -> Result<WorkGuard> {
         let work = WorkGuard::new(self);
         self.gate.check_open().map(|()| work)
+    }
+
+    /// Starts a call that finishes earlier work, such as the confirmation of a sale. A shutdown refuses it only once the
+    /// engine has stopped or been cut short.
+    pub(crate) fn begin_finishing(self: &Arc<Self>) -> Result<WorkGuard> {
+        let work = WorkGuard::new(self);
+        self.gate.check_running().map(|()| work)
     }
 
     /// Runs work in the background until it ends or the engine stops. A shutdown does not wait for it.

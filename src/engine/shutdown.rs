@@ -5,21 +5,22 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::{Engine, LossReason};
+use super::admission::Admission;
+use super::{Engine, LossReason, Spec};
 use crate::base::error::{Error, Result};
 use crate::store::ClientId;
 
-tokio::task_local! {
-    /// The clients whose shutdown waits for the code that is running now, and so must not refuse it.
-    static ADMITTED: Vec<ClientId>;
-}
+/// Set in the count of work guards once the engine is sure to stop. They share one word, so that a call is either
+/// counted in time to keep the engine running, or sees that it came too late.
+const STOPPING: usize = 1 << (usize::BITS - 1);
 
 pub(crate) struct ShutdownGate {
     client: ClientId,
     closed: AtomicBool,
+    on_close: Notify,
     /// The time for work that had begun is up, so its calls are refused too.
     cut_short: AtomicBool,
     work_guards: AtomicUsize,
@@ -31,6 +32,7 @@ impl ShutdownGate {
         Self {
             client,
             closed: false.into(),
+            on_close: Notify::new(),
             cut_short: false.into(),
             work_guards: 0.into(),
             stopped: watch::Sender::new(false),
@@ -38,34 +40,56 @@ impl ShutdownGate {
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
-        let is_admitted = || ADMITTED.try_with(|clients| clients.contains(&self.client)).unwrap_or(false);
-        if self.is_closed() && (self.is_cut_short() || !is_admitted()) { Err(Error::closed()) } else { Ok(()) }
+        match self.is_closed() {
+            false => Ok(()),
+            true if Admission::is_given_by(self.client) => self.check_running(),
+            true => Err(Error::closed()),
+        }
     }
 
-    /// Lets `work` go on using this client during a shutdown. The caller must keep a [`WorkGuard`] meanwhile.
+    pub(super) fn check_running(&self) -> Result<()> {
+        if self.is_cut_short() || self.work_guards.load(SeqCst) >= STOPPING { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// Lets `work` go on using this client during a shutdown. The caller must keep a [`WorkGuard`] meanwhile, as every
+    /// guard of a lock does.
     pub(crate) fn admit<Work: Future>(&self, work: Work) -> impl Future<Output = Work::Output> + use<Work> {
-        let mut clients = ADMITTED.try_with(Clone::clone).unwrap_or_default();
-        clients.push(self.client);
-        ADMITTED.scope(clients, work)
+        Admission::current().with(self.client).cover(work)
+    }
+
+    /// The same for work that blocks its thread.
+    #[cfg(feature = "blocking")]
+    pub(crate) fn admit_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        Admission::current().with(self.client).cover_blocking(work)
     }
 
     pub(super) fn close(&self) {
         self.closed.store(true, SeqCst);
+        self.on_close.notify_waiters();
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
+    }
+
+    pub(crate) async fn closed(&self) {
+        let notified = self.on_close.notified();
+        if !self.is_closed() {
+            notified.await;
+        }
     }
 
     pub(super) fn is_cut_short(&self) -> bool {
         self.cut_short.load(SeqCst)
     }
 
+    /// Whether the engine is to stop now. From the moment that this gives true, every call is refused.
     pub(super) fn is_drained(&self) -> bool {
-        self.is_closed() && self.work_guards.load(SeqCst) == 0
+        self.is_closed() && self.work_guards.compare_exchange(0, STOPPING, SeqCst, SeqCst).is_ok()
     }
 
     pub(super) fn mark_stopped(&self) {
+        self.work_guards.fetch_or(STOPPING, SeqCst);
         self.stopped.send_replace(true);
     }
 
@@ -95,6 +119,15 @@ impl Engine {
     pub(crate) async fn stops_within(&self, limit: Duration) -> bool {
         self.close();
         timeout(limit, self.gate.stopped()).await.is_ok()
+    }
+
+    /// Whether `spec` names an owner for whom this client holds the lock, in a way that lets the owner in at once.
+    pub(super) fn is_reentry(&self, spec: &Spec) -> bool {
+        let covers = |held: &Spec| {
+            let is_same_owner = held.key == spec.key && held.role.owner() == spec.role.owner();
+            is_same_owner && (held.role.kind == spec.role.kind || spec.role.is_owned_read())
+        };
+        spec.role.owner().is_some() && self.watchdog.has_hold(|hold| covers(&hold.spec))
     }
 
     /// Ends every lease, and gives the name of each. A hold is not released under a live guard, whose work may still be

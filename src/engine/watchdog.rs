@@ -96,6 +96,10 @@ impl Watchdog {
         self.schedule.lock().holds.values().cloned().collect()
     }
 
+    pub(super) fn has_hold(&self, matches: impl Fn(&ActiveHold) -> bool) -> bool {
+        self.schedule.lock().holds.values().any(|hold| matches(hold))
+    }
+
     /// It takes time in proportion to the number of holds.
     pub(super) fn find(&self, token: Token) -> Option<Arc<ActiveHold>> {
         self.schedule.lock().holds.values().find(|hold| hold.token == token).cloned()

@@ -14,6 +14,8 @@ use super::rwlock::RwLock;
 use super::ticket::Ticket;
 use crate::base::error::{Error, Result};
 use crate::base::owner::Owner;
+#[cfg(feature = "blocking")]
+use crate::engine::Admission;
 use crate::engine::{CutShort, Engine, Stats, transfer};
 use crate::store::{LockKind, Memory, Role, Target};
 
@@ -62,6 +64,12 @@ impl Client {
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.0.engine
+    }
+
+    /// The right of the running code to go on during a shutdown, which the blocking client carries between threads.
+    #[cfg(feature = "blocking")]
+    pub(crate) fn current_admission() -> Admission {
+        Admission::current()
     }
 
     /// This client's one value of a type, which is made on first use.
@@ -226,9 +234,14 @@ impl Client {
     /// and returns when every guard is gone and its release has been answered
     /// or has timed out. Guards are renewed until then, so drop your own first.
     ///
-    /// The work of a [recipe](crate::recipes) that has begun, such as a handler under
-    /// the idempotency layer, is waited for, and its own calls are not turned away.
-    /// Those of tasks that it spawns are.
+    /// Work that has begun can finish, so these are not turned away until the client has stopped:
+    ///
+    /// - the calls of work under [`run`](Guard::run) or a [recipe](crate::recipes), such as a handler under the
+    ///   idempotency layer, but not those of tasks that it spawns;
+    /// - a re-entry by an [`Owner`] for whom this client holds the lock;
+    /// - a stock's `confirm` and `cancel`, a guard's `commit`, a fenced `write`, and a cache's `set` and `invalidate`.
+    ///
+    /// [`closing`](Self::closing) tells such work to come to an end.
     ///
     /// Call it before `main` returns: a guard dropped as the runtime ends cannot
     /// send its release. Cancelling it does not reopen the client.
@@ -243,6 +256,36 @@ impl Client {
     pub async fn shutdown(&self) {
         self.engine().close();
         self.engine().gate.stopped().await;
+    }
+
+    /// Resolves once a shutdown has begun, or the client's runtime is gone. A shutdown waits for every guard, so work
+    /// with no end of its own, such as a leader's, should stop then. Cancelling it has no effect.
+    ///
+    /// ```
+    /// # async fn lead() { std::future::pending().await }
+    /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
+    /// # let client = redlatch::Client::in_memory();
+    /// let office = client.election("scheduler").candidate("ada").campaign().await?;
+    /// let closing = client.closing();
+    /// let term = tokio::spawn(office.run(|_lease| async {
+    ///     tokio::select! {
+    ///         () = lead() => {}
+    ///         () = closing => {}
+    ///     }
+    /// }));
+    /// client.shutdown().await;
+    /// # term.await.unwrap() }
+    /// ```
+    pub fn closing(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        // The future keeps a clone, since dropping the last one closes the engine too, and is no shutdown.
+        let client = self.clone();
+        async move { client.engine().gate.closed().await }
+    }
+
+    /// Whether [`closing`](Self::closing) would resolve at once.
+    #[must_use]
+    pub fn is_closing(&self) -> bool {
+        self.engine().gate.is_closed()
     }
 
     /// The same as [`shutdown`](Self::shutdown), but running work has only `limit` to finish. It gives `None` if all did.

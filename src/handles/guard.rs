@@ -42,6 +42,9 @@ impl<K: Kind> Guard<K> {
     /// `Ok` means that the lease outlasted the work. A release that merely cannot reach Redis goes on in the
     /// background, and the work's value is returned. Cancelling this drops the work, then the guard.
     ///
+    /// A [shutdown](crate::Client::shutdown) waits for the work, and does not turn away its calls. Work with no end of
+    /// its own should watch [`closing`](crate::Client::closing).
+    ///
     /// ```
     /// # async fn sell_one(_: redlatch::Fence) -> bool { true }
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
@@ -56,7 +59,7 @@ impl<K: Kind> Guard<K> {
     /// [`Lost`](crate::ErrorKind::Lost) if the lease ends before the work does, or the release finds that Redis no
     /// longer has the hold. The work is dropped at its next await, so it may have done some, all or none of its job.
     pub async fn run<Work: Future>(self, work: impl FnOnce(Lease<K>) -> Work) -> Result<Work::Output> {
-        let output = self.supervise(work).await?;
+        let output = self.raw.first.engine().gate.admit(self.supervise(work)).await?;
         match self.release().await {
             Err(lost) if lost.kind() == ErrorKind::Lost => Err(lost),
             _ => Ok(output),

@@ -103,7 +103,7 @@ impl FencedValue {
     pub async fn write<V: Value>(&self, fence: Fence, value: &V) -> Result<()> {
         let handle = self.handle()?;
         let body = value::encode(value, self.max_bytes)?;
-        let _work = handle.engine.begin()?;
+        let _work = handle.engine.begin_finishing()?;
         let token = handle.engine.new_token();
         let write = Some((token, &body));
         let (found, in_doubt) =

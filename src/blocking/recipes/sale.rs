@@ -33,7 +33,8 @@ impl Client {
         let (work, bridge) = (Arc::new(work), self.bridge.clone());
         let on_a_thread = move |name, items, inner| {
             let (work, lease) = (work.clone(), Lease { inner, bridge: bridge.clone() });
-            let running = tokio::task::spawn_blocking(move || work(name, items, lease));
+            let admission = crate::Client::current_admission();
+            let running = tokio::task::spawn_blocking(move || admission.cover_blocking(|| work(name, items, lease)));
             async { running.await.unwrap_or_else(|panic| std::panic::resume_unwind(Box::new(panic))) }
         };
         Batcher { inner: self.inner.batcher(on_a_thread), bridge: self.bridge.clone() }

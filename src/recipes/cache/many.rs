@@ -107,7 +107,7 @@ impl CacheMany {
     /// The first error of any key.
     pub async fn invalidate(&self) -> Result<()> {
         let (terms, names) = self.terms::<()>()?;
-        let _work = terms.engine.begin()?;
+        let _work = terms.engine.begin_finishing()?;
         join_all(names.iter().map(|name| change::invalidate(terms, name))).await.into_iter().collect()
     }
 

@@ -234,8 +234,14 @@ impl Cache {
 
     fn set_encoded(self, body: Result<bytes::Bytes>) -> BoxFuture<'static, Result<()>> {
         let set = async move {
-            let (name, _work) = self.begin()?;
-            change::set(self.terms::<()>(true), name, body?).await
+            // Like an invalidation, this follows a change to the source, so to refuse it would leave the old value.
+            let engine = self.client.engine();
+            let _work = engine.begin_finishing()?;
+            let set = async {
+                let (name, _work) = self.begin()?;
+                change::set(self.terms::<()>(true), name, body?).await
+            };
+            engine.gate.admit(set).await
         };
         set.boxed()
     }
@@ -264,7 +270,7 @@ impl Cache {
     pub async fn invalidate(&self) -> Result<()> {
         let (terms, name) = (self.terms::<()>(true), self.name.as_ref().map_err(Error::clone)?);
         terms.check_store()?;
-        let _work = terms.engine.begin()?;
+        let _work = terms.engine.begin_finishing()?;
         change::invalidate(terms, name).await
     }
 

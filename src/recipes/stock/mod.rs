@@ -150,7 +150,7 @@ impl Stock {
     ///
     /// [Those of any call](Self#errors).
     pub async fn confirm(&self, id: &str) -> Result<Reservation> {
-        self.timed("confirm", self.on_reservation(StockStep::Confirm(id)), outcome_of).await
+        self.timed("confirm", self.settle(StockStep::Confirm(id)), outcome_of).await
     }
 
     /// Returns the units of a reservation to the stock, even if it was confirmed. An id that has not been reserved yet
@@ -162,7 +162,7 @@ impl Stock {
     ///
     /// [Those of any call](Self#errors).
     pub async fn cancel(&self, id: &str) -> Result<()> {
-        self.timed("cancel", self.on_reservation(StockStep::Cancel(id)), outcome_of).await.map(drop)
+        self.timed("cancel", self.settle(StockStep::Cancel(id)), outcome_of).await.map(drop)
     }
 
     /// Puts more units in, once for each id. Returns false if that id has added them already. These ids are apart from
@@ -297,6 +297,13 @@ impl Stock {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
         handle.retry(0, |records| records.stock_maker(&handle.key)).await
+    }
+
+    /// Confirms or cancels a reservation. Either finishes a sale that has begun, so a shutdown admits it.
+    async fn settle(&self, step: StockStep<'_>) -> Result<Reservation> {
+        let engine = &self.handle()?.engine;
+        let _work = engine.begin_finishing()?;
+        engine.gate.admit(self.on_reservation(step)).await
     }
 
     async fn on_reservation(&self, step: StockStep<'_>) -> Result<Reservation> {
