@@ -1,6 +1,7 @@
 -- Says which server ran it, so that a client can tell one Redis from a proxy
 -- over several.
 --   keys     any; they only route the call
---   replies  the server's run id
+--   replies  the server's run id, or "unknown"
 
-return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+local info = redis.pcall('INFO', 'server')
+return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or 'unknown'

@@ -9,39 +9,64 @@
 local replies, done, k, a, has_list = {}, 0, 0, 1, false
 local steps, collections
 
+-- On a server that evicts, only the shortcuts that lock and unlock a mutex keep the lock's copy.
+copies = MEMORY == 'evicts' and load_copies()
+
 while ARGV[a + 1] do
   local name, count = ARGV[a + 1], ARGV[a + 2] == '1' and 1 or tonumber(ARGV[a + 2])
   a = a + 2
 
+  if copies and name ~= 'identify' then
+    local missing = copies.locate(k, count, string.sub(name, 1, 4) == 'lock')
+    if missing[1] then
+      steps = steps or load_steps()
+      steps.revive(missing)
+    end
+  end
+
   local step, key_count, arg_count = name, 3, 1
-  if name == 'lock' then
-    step, arg_count = 'acquire', 3
-    shortcut_lock(count, k, a, replies, done, true)
-  elseif name == 'lock_unrecorded' then
-    -- Its second key is a record, which the shortcut requires to be absent just as it does a queue.
-    arg_count = 2
-    shortcut_lock(count, k, a, replies, done)
+  if name == 'lock' or name == 'lock_unrecorded' then
+    -- The second key of lock_unrecorded is a record, which the shortcut requires to be absent just as it does a queue.
+    step, arg_count = name == 'lock' and 'acquire' or name, name == 'lock' and 3 or 2
+    shortcut_lock(count, k, a, replies, done, name == 'lock')
+    if copies then
+      copies.follow_lock(count, k, a, replies, done)
+    end
   elseif name == 'unlock' then
     step = 'release'
     shortcut_unlock(count, k, a, replies, done)
+    if copies then
+      copies.follow_unlock(count, k, replies, done)
+    end
   elseif name == 'keep' then
     step, key_count, arg_count = 'renew', 1, 2
-    shortcut_keep(count, k, a, replies, done)
+    if not copies then
+      shortcut_keep(count, k, a, replies, done)
+    end
   elseif name == 'lock_zset' or name == 'lock_hash' then
-    step, arg_count, collections = 'acquire', 3, collections or load_collections()
-    collections.lock(name == 'lock_hash', count, k, a, replies, done)
+    step, arg_count = 'acquire', 3
+    if not copies then
+      collections = collections or load_collections()
+      collections.lock(name == 'lock_hash', count, k, a, replies, done)
+    end
   elseif name == 'unlock_zset' or name == 'unlock_hash' then
-    step, collections = 'release', collections or load_collections()
-    collections.unlock(name == 'unlock_hash', count, k, a, replies, done)
+    step = 'release'
+    if not copies then
+      collections = collections or load_collections()
+      collections.unlock(name == 'unlock_hash', count, k, a, replies, done)
+    end
   elseif name == 'keep_zset' or name == 'keep_hash' then
-    step, key_count, arg_count, collections = 'renew', 1, 2, collections or load_collections()
-    collections.keep(name == 'keep_hash', count, k, a, replies, done)
+    step, key_count, arg_count = 'renew', 1, 2
+    if not copies then
+      collections = collections or load_collections()
+      collections.keep(name == 'keep_hash', count, k, a, replies, done)
+    end
   elseif name == 'renew' or name == 'relabel' then
     key_count, arg_count = 1, 2
   elseif name == 'reduce' then
     arg_count = 2
   elseif name == 'acquire' or name == 'transfer' or name == 'store_fence' or name == 'restore'
-    or name == 'inspect' or name == 'report' or name == 'monitor'
+    or name == 'inspect' or name == 'report' or name == 'monitor' or name == 'reclaim'
   then
     arg_count = 3
   elseif name == 'identify' then

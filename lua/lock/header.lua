@@ -7,14 +7,14 @@
 --              shard   SPUBLISH
 --              moving  SPUBLISH, and the slot is on its way to this node
 --            then for each run: the name, how many steps, and their arguments in the manner of the keys
+--            and last, what server.lua reads
 --   replies  a line for each step; "error <text>" if that step failed. If any step
 --            replies with a list, a list of the replies in place of the lines.
--- There is no shebang: Redis 6.2 cannot compile one, and with it a full server
+-- There is no shebang: Redis 6 cannot compile one, and with it a full server
 -- would refuse releases and renewals.
 
 local DELIVERY = ARGV[1]
 
-local COUNTER_TTL_MS = '3600000'
 -- Redlock clients propose a fence so that all masters issue the same one. One
 -- further ahead than this comes from a bad clock.
 local PROPOSAL_LEAD_US = 100000

@@ -8,6 +8,9 @@ local held = holder_of(KEYS[1])
 if not is_grant(held, ARGV[3], ARGV[4]) or is_overtaken(held) then
   return 'gone'
 end
+if not has_room_to_cache(0) then
+  return 'ok'
+end
 local head = redis.call('HGET', KEYS[2], 'head')
 if not head or head == 'rl1 void' then
   write_record(KEYS[2], 'rl1 void', '', ARGV[5])

@@ -17,6 +17,7 @@ local receipt, deadline = KEYS[2], tonumber(ARGV[3])
 
 local known = redis.call('HGET', receipt, 'head')
 if known then
+  touch(receipt, 'head', known)
   return known
 elseif now_ms() > deadline then
   return 'late ' .. int(now_ms())
@@ -39,7 +40,8 @@ local verdict = objection(writes)
 -- The first write, so that a full server refuses the commit whole. A refusal
 -- has a receipt too, or a late copy could succeed after it was reported.
 redis.call('HSET', receipt, 'head', 'rl1 broken')
-redis.call('PEXPIRE', receipt, int(deadline + ARGV[4] - now_ms()))
+expire_record(receipt, int(deadline + ARGV[4] - now_ms()))
+index_records()
 if not verdict then
   local ok, result = pcall(apply, writes)
   verdict = ok and result or 'broken ' .. (type(result) == 'table' and result.err or tostring(result))

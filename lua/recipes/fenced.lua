@@ -3,7 +3,7 @@
 -- a field "by:<client>" with the serial of that client's latest, so a late copy
 -- cannot undo a later write.
 --   keys     lock (only to route the call), record
---   args     head, kept for (ms), and for a write: writer's field, serial, body
+--   args     head, kept for (ms, or 0 for good), and for a write: writer's field, serial, body
 --   replies  ok
 --            gone             the value has seen a larger fence
 --            unknown format   the record is not version 1's, and is left alone
@@ -34,5 +34,5 @@ if ARGV[3] then
     redis.call('HSET', record, ARGV[3], ARGV[4], 'body', ARGV[5])
   end
 end
-keep_for(record, tonumber(ARGV[2]))
+keep_record(record, tonumber(ARGV[2]), not stamped)
 return 'ok'

@@ -30,11 +30,13 @@ local function record(i, lock, key, grant, head, ttl, body)
   -- Only a first try may release. Its worker found no record once it had the lock, and nobody else can have made one since.
   local earlier = not (is_own and may_release) and redis.call('HGET', key, 'head')
   if earlier then
+    touch(key, 'head', earlier)
     return earlier == head and 'ok' or 'gone'
   elseif not is_own and type(held) == 'string' and parse_stored(held) then
     return 'gone'
   end
-  write_record(key, head, body, ttl)
+  redis.call('HSET', key, 'head', head, 'body', body)
+  expire_record(key, ttl)
   announce(DELIVERY, key)
   if is_own and may_release then
     freed[#freed + 1] = lock
@@ -51,5 +53,9 @@ for i = 1, count do
 end
 if freed[1] then
   redis.call('DEL', unpack(freed))
+  if copies then
+    copies.forget(freed)
+  end
 end
+index_records()
 return table.concat(replies, '\n')

@@ -5,6 +5,10 @@
 --            Whatever is absent is nil, and so is a body over the size.
 
 refuse_on_replica(KEYS[2])
+-- A record with a deadline in place of an expiry may not have been swept yet: see eviction/index.lua.
+if tonumber(redis.call('HGET', KEYS[2], 'until') or math.huge) <= now_ms() then
+  redis.call('DEL', KEYS[2])
+end
 local lock = redis.pcall('GET', KEYS[1])
 local size = redis.call('HSTRLEN', KEYS[2], 'body')
 return {

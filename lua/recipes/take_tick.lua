@@ -5,7 +5,7 @@
 --   rl1 floor              the latest tick that was dropped; it and all before count as taken
 --
 --   keys     lock (only to route the call), record
---   args     tick (ms since 1970), claim, kept for (ms)
+--   args     tick (ms since 1970), claim, kept for (ms, or 0 for good)
 --   replies  ok      this claim has the tick, now or already
 --            gone    another has, or the tick is not above the floor
 --            ahead   the tick is over a day ahead of the server's clock
@@ -17,11 +17,13 @@ local claim = 'rl1 ' .. ARGV[1] .. ' ' .. ARGV[2]
 if tick > now_ms() + DAY_MS then
   return 'ahead'
 end
-if not redis.call('ZSCORE', record, claim) then
+local is_new = not redis.call('ZSCORE', record, FLOOR)
+if redis.call('ZREM', record, claim) == 1 then
+  -- A repeat must write too, or WAIT would have nothing to confirm.
+  redis.call('ZADD', record, ARGV[1], claim)
+else
   local floor = tonumber(redis.call('ZSCORE', record, FLOOR)) or -1
   if tick <= floor or redis.call('ZCOUNT', record, ARGV[1], ARGV[1]) > 0 then
-    -- A write that changes nothing, so that a replica refuses instead of saying "gone".
-    redis.call('ZREM', record, '')
     return 'gone'
   end
   redis.call('ZADD', record, ARGV[1], claim, int(floor), FLOOR)
@@ -35,5 +37,5 @@ if not redis.call('ZSCORE', record, claim) then
     redis.call('ZADD', record, old[#old], FLOOR)
   end
 end
-keep_for(record, ARGV[3] + math.max(tick - now_ms(), 0))
+keep_record(record, ARGV[3] == '0' and 0 or ARGV[3] + math.max(tick - now_ms(), 0), is_new)
 return 'ok'

@@ -3,6 +3,7 @@
 -- The stock is a hash:
 --   head         rl1 <available> <reserved> <sold> <no reservation expires before this, in ms>
 --   made         the token of the call that created it
+--   kept         for how long it was to be kept, in ms, or 0 for good; a stock may lack this
 --   r:<id>       <state> <units> <deadline, ms> b:<buyer>
 --   b:<buyer>    the units that the buyer has reserved or bought
 --   a:<id>       <units> <token of the call that added them>
@@ -34,7 +35,17 @@ local function set_field(stock, name, value)
   writes[#writes + 1] = value
 end
 
--- `names` are the fields to read ahead, starting with "head". Gives nil and a reply if there is no stock to use.
+-- A stock that does not say for how long it is to be kept may have been given ten years in place of no expiry.
+-- It loses those, so that no server evicts it.
+local function drop_default_expiry(stock)
+  local NINE_YEARS_MS = 9 * 365 * 86400000
+  if not stock.fields.kept and redis.call('PTTL', stock.key) > NINE_YEARS_MS then
+    redis.pcall('PERSIST', stock.key)
+    redis.pcall('PERSIST', stock.expiries)
+  end
+end
+
+-- `names` are the fields to read ahead, starting with "head" and "kept". Gives nil and a reply if there is no stock to use.
 local function open_stock(key, expiries, names)
   local stock = { key = key, expiries = expiries, fields = {}, writes = {}, indexed = {}, settled = {} }
   read_fields(stock, names)
@@ -46,6 +57,7 @@ local function open_stock(key, expiries, names)
   end
   stock.available, stock.reserved, stock.sold = tonumber(available), tonumber(reserved), tonumber(sold)
   stock.next_expiry = tonumber(next_expiry)
+  drop_default_expiry(stock)
   return stock
 end
 

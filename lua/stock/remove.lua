@@ -15,5 +15,5 @@ elseif found[1] and found[2] == ARGV[1] then
   redis.call('PEXPIRE', KEYS[1], 3600000)
   return false
 end
-touch(KEYS[1])
+touch(KEYS[1], 'made', found[2])
 return found[1] and found[2]

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,6 +53,10 @@ pub struct Error {
     may_have_run_on: u16,
     /// The server is a replica. If it was a master before, dialling again may find the new one.
     pub(crate) from_replica: bool,
+    /// The server has made the write, but its replicas have not confirmed it.
+    pub(crate) is_unconfirmed: bool,
+    /// The server is in the grace of a new run, and will take the request after so long.
+    postponed_for: Option<Duration>,
     #[source]
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -71,7 +76,7 @@ impl Error {
     /// assert_eq!(outage.kind(), ErrorKind::Unavailable);
     /// ```
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: message.as_ref().into(), may_have_run_on: 0, from_replica: false, cause: None }
+        Self { kind, message: message.as_ref().into(), may_have_run_on: 0, from_replica: false, is_unconfirmed: false, postponed_for: None, cause: None }
     }
 
     pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
@@ -88,6 +93,16 @@ impl Error {
 
     pub(crate) fn silent(server: &str) -> Self {
         Self::unavailable(format!("Redis at {server} did not answer in time"))
+    }
+
+    /// Nothing has failed, so a caller waits for so long and asks again, whatever its own deadline.
+    pub(crate) fn postponed(span: Duration) -> Self {
+        let message = "Redis has just started or been promoted, and grants nothing until its holders are back";
+        Self { postponed_for: Some(span), ..Self::unavailable(message) }
+    }
+
+    pub(crate) fn postponed_for(&self) -> Option<Duration> {
+        self.postponed_for
     }
 
     pub(crate) fn closed() -> Self {

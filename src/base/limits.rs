@@ -24,6 +24,7 @@ pub(crate) const TTL: RangeInclusive<Duration> = Duration::from_millis(50)..=Dur
 pub(crate) const UP_TO_TTL: RangeInclusive<Duration> = Duration::ZERO..=*TTL.end();
 pub(crate) const MAX_HOLD: RangeInclusive<Duration> = *TTL.start()..=Duration::from_secs(3650 * DAY);
 pub(crate) const GRACE: RangeInclusive<Duration> = Duration::from_millis(100)..=*TTL.end();
+pub(crate) const RESTART_GRACE: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(600);
 pub(crate) const REQUEST_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(3600);
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {

@@ -185,6 +185,25 @@ pub(crate) fn in_memory(name: &str) {
     tracing::warn!(target: "redlatch", name = ?name, "locks are kept in memory, so they exclude no other process");
 }
 
+pub(crate) fn new_run(server: &str) {
+    tracing::info!(target: "redlatch", server, "the server has restarted or been promoted, so holds are put back");
+}
+
+pub(crate) fn replica_given_up(server: &str, confirming: u32) {
+    tracing::warn!(
+        target: "redlatch", server, confirming,
+        "a replica has stopped confirming, so writes count without it, and a failover to it could lose them"
+    );
+}
+
+pub(crate) fn renewing_from_standby() {
+    tracing::warn!(target: "redlatch", "the runtime is blocked or a renewal is overdue, so another thread renews");
+}
+
+pub(crate) fn standby_gave_up(after: Duration) {
+    tracing::warn!(target: "redlatch", ?after, "the runtime has made no progress, so its locks are left to expire");
+}
+
 pub(crate) fn master_changed(master: &dyn Display) {
     tracing::info!(target: "redlatch", %master, "Sentinel names a new master");
 }

@@ -22,6 +22,8 @@ impl Builder {
         warn_after_wait(wait: Duration);
         warn_after_hold(hold: Duration);
         min_replicas(replicas: u32);
+        restart_grace(grace: Duration);
+        allow_eviction(allow: bool);
         polling_only(polling_only: bool);
         messages_url(url: impl Into<String>);
         #[cfg(feature = "tls")]

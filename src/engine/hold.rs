@@ -16,7 +16,7 @@ use super::validity::{LossReason, Validity, safe_until};
 use super::{Engine, Spec, slow};
 use crate::base::error::Result;
 use crate::base::telemetry;
-use crate::store::{Found, Grant, Hold, MissingCopy, Pending, Renew, Renewal, Restore, Subscriber, Token, Topic};
+use crate::store::{Found, Grant, Hold, MissingCopy, Pending, Renew, Renewal, Restore, Store, Subscriber, Token, Topic};
 
 /// For `release_on_disconnect`: the subscription by which the store knows that a holder is alive.
 #[derive(Clone)]
@@ -100,7 +100,8 @@ pub(super) struct State {
     pub(super) since: Instant,
     /// That guard has caused its warning of a long hold.
     pub(super) has_warned: bool,
-    /// That of the present guard, once the hold has been passed to a guard with another label.
+    /// That of the present guard, once the hold has been passed to a guard with another label, or permits have been
+    /// given back.
     pub(super) relabelled: Option<Arc<Spec>>,
     /// The store is yet to be given that label.
     pub(super) is_relabel_due: bool,
@@ -114,6 +115,10 @@ pub(super) struct State {
     pub(super) ends_by: Option<Instant>,
     /// When the watchdog next looks at it.
     pub(super) due: Option<Instant>,
+    /// When the standby steps in, unless the renewal that is due has been answered by then.
+    pub(super) overdue: Option<Instant>,
+    /// The next renewal is to put the hold back if the store lacks it.
+    pub(super) needs_reclaim: bool,
     pub(super) failures: u32,
     /// It is released or lost, so the watchdog has no more to do with it.
     pub(super) over: bool,
@@ -125,6 +130,11 @@ impl State {
     }
 }
 
+/// When a renewal that is due at `time` is overdue. For an ordinary one that is half-way through the lease.
+fn overdue_after(time: Instant, valid_until: Instant) -> Instant {
+    time + valid_until.saturating_duration_since(time) / 4
+}
+
 impl ActiveHold {
     /// The watchdog comes back at `renewal`, or up to `slack` sooner, and in any case when the validity ends.
     pub(super) fn schedule(self: &Arc<Self>, state: &mut State, renewal: Option<Instant>, slack: Duration) {
@@ -133,6 +143,7 @@ impl ActiveHold {
         let cell = slack.min(Duration::from_millis(50)).as_nanos().max(1);
         let offset = |time: Instant| time.saturating_duration_since(self.engine.epoch).as_nanos() % cell;
         let due = renewal.map_or(until, |time| until.min(time - Duration::from_nanos(offset(time) as u64)));
+        state.overdue = renewal.map(|time| overdue_after(time, until));
         self.engine.watchdog.reschedule(self, state, Some(due));
     }
 
@@ -147,9 +158,19 @@ impl ActiveHold {
 
     /// The watchdog calls this when the hold is due. It gives the renewal that it sent, if any.
     pub(super) fn on_due(self: Arc<Self>) -> Option<impl Future<Output = ()> + Send> {
+        let engine = self.engine.clone();
+        self.renew_if(&*engine.store, |state, now| state.due.is_none_or(|due| due <= now))
+    }
+
+    /// Does what is due through `store`, if `is_due` says so.
+    pub(super) fn renew_if<IsDue: FnOnce(&State, Instant) -> bool>(
+        self: Arc<Self>,
+        store: &dyn Store,
+        is_due: IsDue,
+    ) -> Option<impl Future<Output = ()> + Send + use<IsDue>> {
         let mut state = self.state.lock();
         let now = Instant::now();
-        if state.over || state.due.is_some_and(|due| due > now) {
+        if state.over || !is_due(&state, now) {
             return None;
         }
         if let Err(reason) = state.validity.until() {
@@ -163,17 +184,27 @@ impl ActiveHold {
             self.engine.watchdog.post(Box::pin(async move { slow::warn_of_hold(&spec, held) }));
         }
         let ttl = state.ends_by.map_or(self.spec.ttl, |end| self.spec.ttl.min(end.saturating_duration_since(now)));
-        if !state.renewing || ttl.is_zero() {
-            return None;
+        let mut renews = state.renewing && !ttl.is_zero();
+        if renews && state.receipt != Receipt::Received {
+            (state.receipt, renews) = (Receipt::MissedRenewal, false);
         }
-        if state.receipt != Receipt::Received {
-            state.receipt = Receipt::MissedRenewal;
-            return None;
-        }
+        let reclaims = std::mem::take(&mut state.needs_reclaim);
+        let ttl = match (renews, reclaims) {
+            (false, false) => return None,
+            (true, false) => ttl,
+            (false, true) => state.ttl_relied_on(now),
+            (true, true) => state.ttl_relied_on(now).max(ttl),
+        };
         // It is queued while the state is locked, so that it cannot follow this token's release.
-        let reply = self.send_renewal(ttl);
+        let reply = if reclaims { self.send_reclaim(store, &state, ttl) } else { self.send_renewal(store, ttl) };
+        state.overdue = state.validity.until().ok().map(|until| overdue_after(now, until));
         drop(state);
-        Some(reply.map(move |reply| self.on_renewal(Confirmed { sent: now, ttl }, reply)))
+        Some(reply.map(move |reply| {
+            if reclaims && reply.is_err() {
+                self.state.lock().needs_reclaim = true;
+            }
+            self.on_renewal(Confirmed { sent: now, ttl }, reply);
+        }))
     }
 
     /// For how long the present guard has held, the first time that this is found to be too long.
@@ -183,10 +214,26 @@ impl ActiveHold {
         (is_long && !std::mem::replace(&mut state.has_warned, true)).then_some(held)
     }
 
-    pub(super) fn send_renewal(&self, ttl: Duration) -> Pending<Renewal> {
+    pub(super) fn send_renewal(&self, store: &dyn Store, ttl: Duration) -> Pending<Renewal> {
+        store.renew(&self.spec.key, Renew { kind: self.spec.role.kind, token: self.token, ttl }, self.lease_at_stake())
+    }
+
+    pub(super) fn send_reclaim(&self, store: &dyn Store, state: &State, ttl: Duration) -> Pending<Renewal> {
+        store.reclaim(&self.spec.key, self.to_restore(state, ttl), self.lease_at_stake())
+    }
+
+    /// The lease that depends on the answer to a renewal.
+    fn lease_at_stake(&self) -> Duration {
         let broken = self.liveness.as_ref().filter(|liveness| !liveness.subscriber.is_live());
-        let request = Renew { kind: self.spec.role.kind, token: self.token, ttl };
-        self.engine.store.renew(&self.spec.key, request, broken.map_or(self.spec.ttl, Liveness::after_break))
+        broken.map_or(self.spec.ttl, Liveness::after_break)
+    }
+
+    /// The hold as a master that lacks it is to be given it. That master has not seen the client listen, so no waiter
+    /// may cut the hold short there.
+    fn to_restore(&self, state: &State, ttl: Duration) -> Restore {
+        let role = state.relabelled.as_ref().unwrap_or(&self.spec).role.clone();
+        let grant = Grant { fence: state.validity.fence, fence_count: state.hand_overs_left + 1 };
+        Restore { hold: Hold { token: self.token, role, grace: None }, ttl, grant }
     }
 
     pub(super) fn on_renewal(self: &Arc<Self>, asked: Confirmed, reply: Result<Renewal>) {
@@ -196,12 +243,13 @@ impl ActiveHold {
         }
         let span = asked.reliable_span(self.liveness.as_ref());
         match reply {
-            Ok(Renewal { found: Found::Held, missing }) => {
+            Ok(Renewal { found: Found::Held, missing, .. }) => {
                 state.validity.extend(state.ends_by.into_iter().fold(safe_until(asked.sent, span), Instant::min));
                 state.failures = 0;
                 let is_last = span == asked.ttl && state.ends_by.is_some_and(|end| asked.sent + asked.ttl >= end);
                 let period = span.min(self.spec.ttl) / 3;
                 let next = (state.renewing && !is_last).then(|| asked.sent + period);
+                let next = state.needs_reclaim.then(Instant::now).or(next);
                 self.schedule(&mut state, next, period / 8);
                 drop(state);
                 if let Some(missing) = missing {
@@ -210,13 +258,18 @@ impl ActiveHold {
                 }
                 telemetry::renewed(self.spec.kind());
             }
+            Ok(Renewal { is_reclaimable: true, .. }) if !self.spec.options.is_expendable => {
+                drop(state);
+                self.reclaim_soon();
+            }
             Ok(Renewal { found: Found::Gone, .. }) => {
                 drop(state);
                 self.lose(LossReason::Refused);
             }
             // Whatever the error, the hold is good until its validity ends.
             Err(error) => {
-                let max_pause = (span / 12).clamp(Duration::from_millis(5), Duration::from_secs(1));
+                let longest = Duration::from_millis(if state.needs_reclaim { 100 } else { 1000 });
+                let max_pause = (span / 12).clamp(Duration::from_millis(5), longest);
                 let next = Instant::now() + self.engine.random.pause_after(state.failures, max_pause);
                 state.failures += 1;
                 let is_first = state.failures == 1;
@@ -235,10 +288,7 @@ impl ActiveHold {
         if state.over || state.validity.until().is_err() || ttl.is_zero() {
             return;
         }
-        let role = state.relabelled.as_ref().unwrap_or(&self.spec).role.clone();
-        let hold = Hold { token: self.token, role, grace: None };
-        let request =
-            Restore { hold, ttl, grant: Grant { fence: state.validity.fence, fence_count: state.hand_overs_left + 1 } };
+        let request = self.to_restore(&state, ttl);
         copies.iter().for_each(|copy| self.engine.store.restore(&self.spec.key, request.clone(), copy));
     }
 

@@ -11,7 +11,8 @@
 //! - A [`RawGuard`] holds the lock, and shares its [`Validity`] with the user's leases.
 //! - A [`Monitor`](monitor::Monitor) tells a holder that asks for it when somebody else wants the lock.
 //!
-//! One [watchdog] renews every hold and finishes every release. The engine takes its time from tokio's clock, and
+//! One [watchdog] renews every hold and finishes every release, and a [standby] thread renews while the runtime is
+//! blocked. When the store asks for it, every hold is [put back](reclaim). The engine takes its time from tokio's clock, and
 //! its randomness from [`Engine::new`], so a simulation can repeat a run exactly.
 
 pub(crate) mod acquire;
@@ -24,6 +25,7 @@ pub(crate) mod inspect;
 mod local_queue;
 mod monitor;
 mod raw_guard;
+mod reclaim;
 mod redisson_queue;
 mod retention;
 mod round_trip;
@@ -31,6 +33,7 @@ mod shutdown;
 mod slow;
 mod spec;
 pub(crate) mod stall;
+pub(crate) mod standby;
 mod stats;
 mod token_guard;
 pub(crate) mod transfer;
@@ -91,6 +94,7 @@ pub(crate) struct Engine {
     inboxes: inbox::Inboxes,
     recently_tried: retention::RecentlyTried,
     pending_calls: stall::PendingCalls,
+    last_reclaim: reclaim::LastReclaim,
     watchdog: watchdog::Watchdog,
 }
 
@@ -116,21 +120,27 @@ impl Engine {
             inboxes: Default::default(),
             recently_tried: Default::default(),
             pending_calls: Default::default(),
+            last_reclaim: Default::default(),
             watchdog: Default::default(),
         });
-        let (swept, told) = (engine.clone(), Arc::downgrade(&engine));
+        let swept = engine.clone();
         engine.watchdog.post(Box::pin(async move { swept.pending_calls.keep_sweeping().await }));
-        engine.store.report_losses(Arc::new(move |token| {
-            let hold = told.upgrade().and_then(|engine| engine.watchdog.find(token));
-            hold.iter().for_each(|hold| hold.lose(LossReason::Refused));
-        }));
+        engine.store.attach(reclaim::holds_of(&engine));
         (engine.clone(), watchdog::run(engine))
     }
 
-    /// It also gives a first bound on the round trip, from before this client's own requests can have slowed it.
+    /// It waits out a grace of the store, and gives a first bound on the round trip, from before this client's own requests can have slowed it.
     pub(crate) async fn connect(&self) -> Result<()> {
-        let sent = Instant::now();
-        self.store.connect().await.map(|()| self.round_trip.note(sent, Instant::now()))
+        loop {
+            let sent = Instant::now();
+            match self.store.connect().await {
+                Ok(()) => {
+                    self.round_trip.note(sent, Instant::now());
+                    return Ok(());
+                }
+                Err(error) => tokio::time::sleep(error.postponed_for().ok_or(error)?).await,
+            }
+        }
     }
 
     pub(crate) fn new_token(&self) -> Token {
@@ -176,7 +186,8 @@ impl Engine {
         self.watchdog.wake();
     }
 
-    /// Sends a request about `key` until there is an answer or a permanent error, for one request timeout.
+    /// Sends a request about `key` until there is an answer or a permanent error, for one request timeout. A grace
+    /// of the store is waited out, and does not count.
     pub(crate) async fn retry<T>(&self, key: &Key, mut send: impl FnMut() -> Pending<T>) -> Result<T> {
         self.retry_while(key, &mut Tries::default(), Duration::ZERO, || false, |_| send()).await
     }
@@ -201,6 +212,12 @@ impl Engine {
                 Some(Err(error)) => error,
                 None => self.store.timeout_error().after_sending(true),
             };
+            if let Some(left) = error.postponed_for() {
+                sent = Instant::now() + left;
+                until = sent + allowed;
+                sleep_until(sent).await;
+                continue;
+            }
             tries.note_failure(sent, &error);
             sent = self.next_try(failures);
             if keep_trying() {

@@ -175,9 +175,15 @@ impl Task {
         self.recall();
     }
 
-    /// Ends the retention. An idle hold is released at once, and any other as it would be without retention.
     fn recall(&self) {
-        let mut state = self.hold.state.lock();
+        self.hold.end_retention();
+    }
+}
+
+impl ActiveHold {
+    /// An idle hold is released at once, and any other as it would be without retention.
+    pub(super) fn end_retention(&self) {
+        let mut state = self.state.lock();
         let Some(retention) = state.monitor.as_mut().and_then(|monitor| monitor.retention.take()) else {
             return;
         };

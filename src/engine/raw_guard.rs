@@ -17,7 +17,7 @@ use super::waiter::Won;
 use super::{Engine, Spec, slow};
 use crate::base::error::{Error, Result};
 use crate::base::{limits, telemetry};
-use crate::store::{Found, Grant, GuardId, Release, Role};
+use crate::store::{Found, Grant, GuardId, Release, Renewal, Role};
 
 /// How long the first extension of a handed-over grant may take, before its short lease counts as ending.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
@@ -82,6 +82,8 @@ impl RawGuard {
             renewing: true,
             ends_by: None,
             due: None,
+            overdue: None,
+            needs_reclaim: false,
             failures: 0,
             over: false,
         };
@@ -102,6 +104,9 @@ impl RawGuard {
             Monitor::retain(&hold, &mut state);
         }
         drop(state);
+        if hold.engine.last_reclaim.may_have_missed(confirmed.sent) {
+            hold.reclaim_soon();
+        }
         if let Some(liveness) = hold.liveness.clone() {
             hold.engine.watchdog.post(Box::pin(hold.clone().watch_liveness(liveness, confirmed.sent)));
         }
@@ -324,6 +329,8 @@ impl RawGuard {
         self.held_until()?;
         self.spec = Arc::new(Spec { role: Role { weight, ..self.spec.role.clone() }, ..Spec::clone(&self.spec) });
         self.forbid_hand_over();
+        // If the hold has to be put back, it has only the permits that are kept.
+        self.hold.state.lock().relabelled = Some(self.spec.clone());
         let release = self.token.as_mut().map(|token| {
             token.spec = self.spec.clone();
             token.send(Release::AllBut(token.id, weight))
@@ -352,8 +359,23 @@ impl RawGuard {
     }
 
     pub(super) async fn renew_now(&self, ttl: Duration) -> Result<()> {
-        let asked = Confirmed { sent: Instant::now(), ttl };
-        let reply = self.engine().retry(&self.spec.key, || self.hold.send_renewal(ttl)).await;
+        let (asked, engine) = (Confirmed { sent: Instant::now(), ttl }, self.engine());
+        let reply = engine.retry(&self.spec.key, || self.hold.send_renewal(&*engine.store, ttl)).await;
+        if reply.as_ref().is_ok_and(|renewal| renewal.is_reclaimable) {
+            return self.reclaim_now(ttl).await;
+        }
+        self.note_renewal(asked, reply)
+    }
+
+    /// Puts the hold back if the store lacks it and still allows that. It lasts for `ttl`, or for as long as it was valid.
+    pub(crate) async fn reclaim_now(&self, ttl: Duration) -> Result<()> {
+        let (sent, engine) = (Instant::now(), self.engine());
+        let ttl = ttl.max(self.hold.state.lock().ttl_relied_on(sent));
+        let send = || self.hold.send_reclaim(&*engine.store, &self.hold.state.lock(), ttl);
+        self.note_renewal(Confirmed { sent, ttl }, engine.retry(&self.spec.key, send).await)
+    }
+
+    fn note_renewal(&self, asked: Confirmed, reply: Result<Renewal>) -> Result<()> {
         let outcome = reply.map(|renewal| self.hold.on_renewal(asked, Ok(renewal)));
         self.held_until()?;
         outcome

@@ -27,6 +27,9 @@ pub(crate) struct Options {
     pub(crate) retain: Option<Duration>,
     /// It is meant to be waited for and held without end, so neither is worth a warning.
     pub(crate) is_long_lived: bool,
+    /// It guards a cache's load. To lose it does no harm, and it is never reclaimed, since an invalidation that found no
+    /// hold to mark would then be missed.
+    pub(crate) is_expendable: bool,
 }
 
 impl Default for Options {
@@ -43,6 +46,7 @@ impl Default for Options {
             grace: None,
             retain: None,
             is_long_lived: false,
+            is_expendable: false,
         }
     }
 }

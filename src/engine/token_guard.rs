@@ -48,7 +48,7 @@ impl TokenGuard {
             // The hold moves to a token that nobody has, so that a late renewal cannot prolong it.
             Some(ttl) => {
                 let to = Hold { token: self.engine().new_token(), ..self.hold(None) };
-                Release::Park(Transfer { from: self.id, max_fence: None, to, ttl })
+                Release::Park(Transfer { from: self.id, max_fence: None, to, ttl, is_resumption: false })
             }
             None => Release::Token(self.spec.role.kind, self.id),
         }))

@@ -54,7 +54,8 @@ impl Move {
         self.to.sent = true;
         let engine = self.to.engine();
         let max_fence = engine.capabilities.atomic.then_some(self.fence);
-        let request = Transfer { from: self.from.id, max_fence, to: self.to.hold(liveness), ttl };
+        let is_resumption = self.held_until.is_none();
+        let request = Transfer { from: self.from.id, max_fence, to: self.to.hold(liveness), ttl, is_resumption };
         let mut sent = Instant::now();
         let send = || {
             sent = Instant::now();

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::Spec;
 use super::backlog::answer_by;
 use super::deadline::{Outage, WaitDeadline, overrun};
 use super::hold::{Confirmed, Liveness};
@@ -18,6 +17,7 @@ use super::local_queue::LocalQueue;
 use super::redisson_queue::RedissonQueue;
 use super::shutdown::WorkGuard;
 use super::token_guard::TokenGuard;
+use super::{Options, Spec};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::telemetry;
 use crate::store::{
@@ -42,6 +42,8 @@ enum Attempt {
     Busy(Busy, Instant),
     /// A grant message is of no use, which says nothing about the store.
     Stale,
+    /// The store is in the grace of a new run, of which so much is left.
+    Postponed(Duration),
 }
 
 /// How a sleep between two requests ended.
@@ -174,6 +176,12 @@ impl Waiter {
                     }
                 }
                 Ok(Attempt::Stale) => {}
+                Ok(Attempt::Postponed(left)) => {
+                    outage.end();
+                    failures = 0;
+                    // Its entry in the queue is refreshed meanwhile.
+                    sleep_until(Instant::now() + left.min(self.lease() / 3)).await;
+                }
                 Err(error) if error.is_transient() => {
                     outage.note_error(error);
                     self.redisson.iter().for_each(|queue| queue.announce_outage());
@@ -201,7 +209,10 @@ impl Waiter {
         let reply = self.send(asked, fence_count);
         let Attempted { acquired, left_backlog } = tokio::select! {
             biased;
-            reply = reply => reply?,
+            reply = reply => match reply {
+                Ok(attempted) => attempted,
+                Err(error) => return error.postponed_for().map(Attempt::Postponed).ok_or(error),
+            },
             handed = self.handed() => return self.accept(handed.ok_or_else(Error::closed)?).await,
         };
         let sent = left_backlog.unwrap_or(asked);
@@ -244,8 +255,8 @@ impl Waiter {
             (false, false) => IfBusy::GiveUp,
         };
         let hold = self.token.hold(self.liveness.as_ref());
-        let (ttl, unless_recorded) = (spec.ttl, spec.options.unless_recorded);
-        let request = Acquire { hold, ttl, fence_count, proposed_fence: 0, if_busy, is_first, unless_recorded };
+        let Options { unless_recorded, is_expendable, .. } = spec.options;
+        let request = Acquire { hold, ttl: spec.ttl, fence_count, proposed_fence: 0, if_busy, is_first, unless_recorded, is_expendable };
         engine.store.acquire(&spec.key, request)
     }
 
@@ -265,7 +276,9 @@ impl Waiter {
             return Ok(Attempt::Stale);
         };
         // With renewal off the watchdog will not extend it to the TTL, so that is done here.
-        let extend_first = !self.token.spec.options.renew;
+        // Replicas apply writes in order, so one that confirms a renewal has the grant too.
+        let spec = &self.token.spec;
+        let extend_first = !spec.options.renew || self.token.engine().store.confirms_grants(&spec.key);
         Ok(self.check(grant, sent, self.lease(), extend_first).await?.map_or(Attempt::Stale, Attempt::Won))
     }
 
@@ -276,7 +289,7 @@ impl Waiter {
         let until = confirmed.safe_until(self.liveness.as_ref());
         let mut outcome = Ok(Found::Held);
         let (engine, spec) = (self.token.engine(), &self.token.spec);
-        if Instant::now() < until && (extend_first || engine.capabilities.confirms_grants) {
+        if Instant::now() < until && extend_first {
             confirmed = Confirmed { sent: Instant::now(), ttl: spec.ttl };
             let renew = Renew { kind: spec.role.kind, token: self.token.id, ttl: spec.ttl };
             outcome = engine.store.renew(&spec.key, renew, spec.ttl).await.map(|renewal| renewal.found);

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Engine;
 use super::hold::{ActiveHold, State};
+use super::standby::Standby;
 use super::validity::LossReason;
 use crate::store::Token;
 
@@ -38,6 +39,8 @@ struct Schedule {
     clean_ups: Vec<CleanUp>,
     /// When the watchdog will wake next.
     next_wake: Option<Instant>,
+    /// When the standby will look next. It is `None` while that waits for a first hold.
+    next_look: Option<Instant>,
     stopped: bool,
 }
 
@@ -45,6 +48,7 @@ struct Schedule {
 pub(super) struct Watchdog {
     schedule: Mutex<Schedule>,
     wake: Notify,
+    pub(super) standby: Standby,
 }
 
 impl Watchdog {
@@ -70,6 +74,11 @@ impl Watchdog {
             Some(due) => {
                 schedule.holds.insert((due, hold.token.serial), hold.clone());
                 self.wake_by(&mut schedule, due);
+                let look = state.overdue.unwrap_or(due);
+                if schedule.next_look.is_none_or(|next| look < next) {
+                    schedule.next_look = Some(look);
+                    self.standby.wake();
+                }
             }
             None => {}
         }
@@ -90,6 +99,27 @@ impl Watchdog {
     /// Starts what has been posted without the usual delay.
     pub(super) fn start_posted(&self) {
         self.wake_by(&mut self.schedule.lock(), Instant::now());
+    }
+
+    pub(super) fn has_holds(&self) -> bool {
+        !self.schedule.lock().holds.is_empty()
+    }
+
+    /// The earliest time at which a renewal may be overdue.
+    pub(super) fn next_look(&self) -> Option<Instant> {
+        self.schedule.lock().next_look
+    }
+
+    /// The standby is about to go through the holds. Any that is scheduled meanwhile brings `latest` forward if need be.
+    pub(super) fn begin_look(&self, latest: Instant) -> Vec<Arc<ActiveHold>> {
+        let mut schedule = self.schedule.lock();
+        schedule.next_look = (!schedule.holds.is_empty()).then_some(latest);
+        schedule.holds.values().cloned().collect()
+    }
+
+    pub(super) fn look_by(&self, time: Instant) {
+        let next_look = &mut self.schedule.lock().next_look;
+        *next_look = Some(next_look.map_or(time, |next| next.min(time)));
     }
 
     pub(super) fn holds(&self) -> Vec<Arc<ActiveHold>> {

@@ -6,11 +6,10 @@ use futures_util::future::FutureExt;
 use tokio::runtime::Handle;
 
 use super::client::Client;
-use super::runtime;
 use crate::base::backoff::Random;
 use crate::base::error::Result;
-use crate::base::limits;
-use crate::engine::{self, Engine};
+use crate::base::{limits, runtime};
+use crate::engine::{self, Engine, standby};
 use crate::store::{self, ClientId, ConnectOptions, Credentials, Provider, ProviderError, Target};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
@@ -143,11 +142,30 @@ impl Builder {
         self
     }
 
-    /// A grant or a renewal counts only once this many replicas have it, which
-    /// costs each grant a second round trip. A grant that they do not confirm
-    /// is undone. Not for Redlock, whose masters have no replicas.
+    /// Fixes how many replicas must confirm a write before it counts. A call fails if fewer do within a quarter of the
+    /// request timeout, and a grant is then undone. Zero turns the wait off, so that a failover can lose locks and sales.
+    ///
+    /// By default all the replicas that the master is known to have must confirm, and calls wait for them. After 3 s the
+    /// client goes on without one that has stopped, if that is safe. Not for Redlock, which counts masters instead.
     pub fn min_replicas(mut self, replicas: u32) -> Self {
-        self.options.min_replicas = replicas;
+        self.options.min_replicas = Some(replicas);
+        self
+    }
+
+    /// For how long a server that has just started or been promoted grants nothing, so that holders can put their locks
+    /// back: up to 10 minutes. The default is 2 s. Calls wait it out, whatever their own deadlines.
+    ///
+    /// The first client to reach the server sets the grace for all, so give all clients the same. With zero this client
+    /// begins none. Not for Redlock, which goes by its `max_ttl` instead.
+    pub fn restart_grace(mut self, grace: Duration) -> Self {
+        self.options.restart_grace = Some(grace);
+        self
+    }
+
+    /// Accepts a server that has `maxmemory` and an `allkeys-*` policy, although it may evict a held lock, a sale or a
+    /// submission. By default only the cache works there, and all else is [`Unsupported`](crate::ErrorKind::Unsupported).
+    pub fn allow_eviction(mut self, allow: bool) -> Self {
+        self.options.allow_eviction = allow;
         self
     }
 
@@ -172,15 +190,17 @@ impl Builder {
         self
     }
 
-    /// Runs the connections and the watchdog on a thread of their own, so that
-    /// locks are renewed even while the caller's runtime is blocked. A client
-    /// that is built outside any runtime always does.
+    /// Runs the connections and the watchdog on a thread of their own, so that releases and other tasks' calls go on
+    /// while the caller's runtime is blocked. A client that is built outside any runtime always does.
+    ///
+    /// Renewal does not need this: while the runtime is blocked, a standby thread renews for up to five minutes.
     pub fn own_thread(mut self, own_thread: bool) -> Self {
         self.own_thread = own_thread;
         self
     }
 
-    /// Connects. On Redlock a majority is enough. Cancelling it closes whatever it had opened.
+    /// Connects, and waits out the [grace](Self::restart_grace) of a new server. On Redlock a majority is enough.
+    /// Cancelling it closes whatever it had opened.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> redlatch::Result<()> {
@@ -215,13 +235,20 @@ impl Builder {
         let settings = self.engine_settings()?;
         let (runtime, thread) = match Handle::try_current() {
             Ok(current) if !self.own_thread => (current, None),
-            _ => runtime::start().map(|(runtime, thread)| (runtime, Some(thread)))?,
+            _ => runtime::start("redlatch").map(|(runtime, thread)| (runtime, Some(thread)))?,
         };
-        let store = store::open(&self.target, self.options, self.prefix, self.request_timeout, &runtime)?;
         #[cfg(feature = "metrics")]
         crate::base::metric_catalogue::register();
+        let needs_standby = thread.is_none() && self.target.has_servers();
+        let Self { target, options, prefix, request_timeout, .. } = self;
+        let open_store =
+            move |runtime: &Handle| store::open(&target, options.clone(), prefix.clone(), request_timeout, runtime);
+        let store = open_store(&runtime)?;
         let (engine, watchdog) = Engine::new(settings, store, ClientId::random(), Random::default());
         runtime.spawn(watchdog);
+        if needs_standby {
+            standby::provide(&engine, runtime.clone(), Box::new(open_store), standby::MAX_BLOCKED);
+        }
         if let Some(thread) = thread {
             let engine = engine.clone();
             let _ = thread.send(Box::pin(async move { engine.gate.stopped().await }));

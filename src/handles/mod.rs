@@ -13,6 +13,5 @@ pub mod kind;
 pub(crate) mod lease;
 pub(crate) mod lock;
 pub(crate) mod members;
-mod runtime;
 pub(crate) mod rwlock;
 pub(crate) mod ticket;

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handle::{KEEP, RecordHandle, outcome_unknown};
+use super::handle::{RecordHandle, check_keep_for, outcome_unknown};
 use super::value::{self, DEFAULT_MAX_BYTES, Value};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
-use crate::base::limits;
 use crate::handles::client::Client;
-use crate::store::{Found, Record, Unconfirmed};
+use crate::store::{Found, Record};
 
 /// A value that refuses a stale [`Fence`], from [`Client::fenced`].
 ///
@@ -20,7 +19,7 @@ use crate::store::{Found, Record, Unconfirmed};
 pub struct FencedValue {
     client: Client,
     key: Arc<str>,
-    keep_for: Duration,
+    keep_for: Option<Duration>,
     max_bytes: usize,
 }
 
@@ -32,7 +31,7 @@ impl Client {
         FencedValue {
             client: self.clone(),
             key: key.as_ref().into(),
-            keep_for: *KEEP.end(),
+            keep_for: None,
             max_bytes: DEFAULT_MAX_BYTES,
         }
     }
@@ -40,9 +39,10 @@ impl Client {
 
 impl FencedValue {
     /// The value and its fence are kept for at least this long after each
-    /// [`read`](Self::read) or [`write`](Self::write): 1 ms to 3,650 days, which is the default.
+    /// [`read`](Self::read) or [`write`](Self::write): 1 ms to 3,650 days. A server with a `volatile-*` policy may then
+    /// evict it. By default it is kept for good, and one that has been kept so stays so.
     pub fn keep_for(mut self, span: Duration) -> Self {
-        self.keep_for = span;
+        self.keep_for = Some(span);
         self
     }
 
@@ -108,13 +108,12 @@ impl FencedValue {
         let write = Some((token, &body));
         let (found, in_doubt) =
             handle.write(body.len(), |records| records.stamp(&handle.key, fence, self.keep_for, write)).await;
-        let unknown = |error| outcome_unknown("the write", error);
         let refusal = match found {
-            Ok(Found::Held) => return handle.confirm(Unconfirmed::FencedWrite(token)).await.map_err(unknown),
+            Ok(Found::Held) => return Ok(()),
             Ok(Found::Gone) => self.stale(fence),
             Err(error) => error,
         };
-        Err(if in_doubt { unknown(refusal) } else { refusal })
+        Err(if in_doubt { outcome_unknown("the write", refusal) } else { refusal })
     }
 
     /// The value, for those who hold no lock and will not write. Cancelling it has no effect.
@@ -141,7 +140,7 @@ impl FencedValue {
     }
 
     fn handle(&self) -> Result<RecordHandle> {
-        limits::check_span("keep_for", self.keep_for, KEEP)?;
+        check_keep_for(self.keep_for)?;
         value::check_max_bytes("max_bytes", self.max_bytes)?;
         RecordHandle::new(self.client.engine(), "fenced", &self.key)?.needing_records("keep a fenced value on")
     }

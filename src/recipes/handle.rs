@@ -17,7 +17,7 @@ use crate::handles::client::Client;
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
 use crate::store::{
-    Found, LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries, Unconfirmed,
+    LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries,
     Written, extra_time_for,
 };
 
@@ -104,16 +104,6 @@ impl RecordHandle {
         self.engine.retry_while(&self.key.lock, tries, extra_time_for(bytes), || false, |_| send(records)).await
     }
 
-    /// With `min_replicas`, waits until they have what was just written.
-    pub(super) async fn confirm(&self, write: Unconfirmed<'_>) -> Result<()> {
-        match self.retry(0, |records| records.confirm(&self.key, write)).await? {
-            Found::Held => Ok(()),
-            Found::Gone => {
-                Err(Error::unavailable("Redis no longer had the write when its replicas were to confirm it"))
-            }
-        }
-    }
-
     pub(super) async fn read(&self) -> Result<Reading> {
         let Some(reads) = &self.shared_reads else {
             return self.read_alone().await;
@@ -168,6 +158,11 @@ pub(super) fn record_name(recipe: &str, key: &str) -> Result<Arc<str>> {
     Ok([recipe, ":", key].concat().into())
 }
 
+/// Checks a `keep_for` that may be left unset.
+pub(super) fn check_keep_for(keep_for: Option<Duration>) -> Result<()> {
+    keep_for.map_or(Ok(()), |span| limits::check_span("keep_for", span, KEEP))
+}
+
 pub(super) fn with_ttl(ttl: Option<Duration>) -> Options {
     Options { ttl, ..Options::default() }
 }
@@ -176,6 +171,11 @@ pub(super) fn with_ttl(ttl: Option<Duration>) -> Options {
 /// since the oldest is the nearest to its own timeout.
 pub(super) fn for_takeover(ttl: Option<Duration>) -> Options {
     Options { newest_first: true, ..with_ttl(ttl) }
+}
+
+/// For the lock under which a cached value is loaded or set.
+pub(super) fn for_cache(ttl: Option<Duration>) -> Options {
+    Options { is_expendable: true, ..for_takeover(ttl) }
 }
 
 pub(super) fn outcome_unknown(what: &str, cause: Error) -> Error {

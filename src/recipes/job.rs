@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::handle::{DAY, KEEP, RecordHandle, with_ttl};
+use super::handle::{RecordHandle, check_keep_for, with_ttl};
 use crate::base::error::{Error, Result};
-use crate::base::{limits, telemetry};
+use crate::base::telemetry;
 use crate::engine::{MaxWaiters, Wait};
 use crate::handles::client::Client;
 use crate::handles::lease::Lease;
@@ -17,7 +17,7 @@ use crate::store::Tick;
 pub struct Job {
     client: Client,
     name: Arc<str>,
-    keep_for: Duration,
+    keep_for: Option<Duration>,
     wait_for_previous: Duration,
     max_waiters: MaxWaiters,
     ttl: Option<Duration>,
@@ -30,7 +30,7 @@ impl Client {
         Job {
             client: self.clone(),
             name: name.as_ref().into(),
-            keep_for: 32 * DAY,
+            keep_for: None,
             wait_for_previous: Duration::ZERO,
             max_waiters: MaxWaiters::default(),
             ttl: None,
@@ -40,10 +40,10 @@ impl Client {
 
 impl Job {
     /// How long the job's ticks are remembered after the last one was taken: 1 ms
-    /// to 3,650 days. A tick that is offered later than that runs again. The
-    /// default is 32 days.
+    /// to 3,650 days. A tick that is offered later than that runs again, and a server with a
+    /// `volatile-*` policy may evict the ticks sooner. By default they are kept for good, and then stay so.
     pub fn keep_for(mut self, span: Duration) -> Self {
-        self.keep_for = span;
+        self.keep_for = Some(span);
         self
     }
 
@@ -130,7 +130,7 @@ impl Job {
     }
 
     fn handle(&self) -> Result<RecordHandle> {
-        limits::check_span("keep_for", self.keep_for, KEEP)?;
+        check_keep_for(self.keep_for)?;
         RecordHandle::new(self.client.engine(), "job", &self.name)?
             .with_max_waiters(self.max_waiters)?
             .needing_records("remember a job's ticks on")

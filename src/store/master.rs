@@ -9,7 +9,17 @@ use tokio::time::Instant;
 use super::{Checked, Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
 use crate::base::error::Error;
 
-pub(crate) type LossHandler = Arc<dyn Fn(Token) + Send + Sync>;
+/// What a master may ask of a client's holds, and tell them.
+pub(crate) trait Holds: Send + Sync {
+    /// Whether the client holds anything.
+    fn any(&self) -> bool;
+
+    /// The master may have lost holds, or must store them in another way. So each is to be [reclaimed](Step::Reclaim) now.
+    fn reclaim(&self);
+
+    /// The master knows that this hold is lost.
+    fn lose(&self, token: Token);
+}
 
 /// A client's way to one master for each lock. The methods without a comment are those of [`Store`](super::Store).
 pub(crate) trait Master: Send + Sync {
@@ -52,7 +62,11 @@ pub(crate) trait Master: Send + Sync {
         None
     }
 
-    fn report_losses(&self, _handler: LossHandler) {}
+    fn attach(&self, holds: Arc<dyn Holds>);
+
+    fn confirms_grants(&self, _key: &Key) -> bool {
+        false
+    }
 
     #[cfg(feature = "cli")]
     fn diagnose(&self) -> BoxFuture<'_, Vec<super::redis::Diagnosis>> {
@@ -84,19 +98,21 @@ pub(crate) struct Instance {
     pub(crate) first_seen: Instant,
     /// The least time for which it had been up when it last reported that.
     pub(crate) uptime: Option<Duration>,
+    /// When it may have taken another server's place. It may lack what that one had, however long it has been up.
+    pub(crate) took_over: Option<Instant>,
 }
 
 impl Instance {
     pub(crate) fn new(id: Option<&str>) -> Self {
-        Self { id: id.map(Arc::from), first_seen: Instant::now(), uptime: None }
+        Self { id: id.map(Arc::from), first_seen: Instant::now(), uptime: None, took_over: None }
     }
 
     /// Notes what the server has said of itself. One that gives no id is taken to be the same as before.
     pub(crate) fn update(&mut self, id: Option<&str>, uptime: Option<Duration>) {
         if id.is_some() && id != self.id.as_deref() {
-            *self = Self::new(id);
+            *self = Self { took_over: self.id.is_some().then(Instant::now), ..Self::new(id) };
         }
-        self.uptime = uptime;
+        self.uptime = uptime.map(|uptime| self.took_over.map_or(uptime, |since| uptime.min(since.elapsed())));
     }
 }
 

@@ -16,6 +16,7 @@ mod open;
 mod records;
 pub(crate) mod redis;
 pub(crate) mod redlock;
+pub(crate) mod replicas;
 pub(crate) mod single;
 mod step;
 mod stock;
@@ -37,7 +38,7 @@ pub use self::hold::LockKind;
 pub(crate) use self::hold::*;
 pub(crate) use self::master::*;
 pub use self::memory::Memory;
-pub(crate) use self::open::{ConnectOptions, open};
+pub(crate) use self::open::{ConnectOptions, DEFAULT_RESTART_GRACE, open};
 pub(crate) use self::records::*;
 pub(crate) use self::redis::{redact, unquoted};
 pub(crate) use self::step::*;
@@ -68,8 +69,6 @@ pub(crate) struct Capabilities {
     /// A request takes effect whole or not at all. Otherwise even one that is refused may leave holds behind, which
     /// the client must undo.
     pub(crate) atomic: bool,
-    /// A grant counts only once a renewal has confirmed it.
-    pub(crate) confirms_grants: bool,
     /// The bound on every lease.
     pub(crate) max_ttl: Option<Duration>,
 }
@@ -85,6 +84,8 @@ pub(crate) struct Attempted {
 pub(crate) struct Renewal {
     /// `Held` means that the holder may rely on the new lease.
     pub(crate) found: Found,
+    /// The hold is `Gone`, but may still be [reclaimed](Store::reclaim).
+    pub(crate) is_reclaimable: bool,
     /// Resolves to the masters that lack the hold, once it may be [restored](Store::restore) there.
     pub(crate) missing: Option<BoxFuture<'static, Vec<MissingCopy>>>,
 }
@@ -107,6 +108,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// `lease` is the lease that depends on the answer. A silent connection is replaced well within it.
     fn renew(&self, key: &Key, request: Renew, lease: Duration) -> Pending<Renewal>;
+
+    /// A renewal that also puts a missing hold back, if the master is in the grace of a new run.
+    fn reclaim(&self, key: &Key, request: Restore, lease: Duration) -> Pending<Renewal>;
 
     /// `Held` means that the new holder may rely on its lease.
     fn transfer(&self, key: &Key, request: Transfer) -> Pending<Found>;
@@ -163,7 +167,8 @@ pub(crate) trait Store: Send + Sync {
         self.masters().iter().map(|master| master.backlog()).sum()
     }
 
-    /// When the backlog last moved on a majority of the servers that have this key. The backlogs of other servers
+    /// When the backlog last moved on a majority of the servers that have this key. Requests that wait for a replica count as
+    /// a backlog that moves. The backlogs of other servers
     /// say nothing of whether these are silent.
     fn backlog_moved(&self, key: &Key) -> Option<Instant> {
         let mut times: Vec<_> = self.masters().iter().map(|master| master.backlog_moved(key)).collect();
@@ -180,9 +185,14 @@ pub(crate) trait Store: Send + Sync {
         self.masters().iter().for_each(|master| master.announce(record));
     }
 
-    /// Has `handler` called for each hold that the store knows at once to be lost.
-    fn report_losses(&self, handler: LossHandler) {
-        self.masters().iter().for_each(|master| master.report_losses(handler.clone()));
+    /// Lets the masters reach the client's holds.
+    fn attach(&self, holds: Arc<dyn Holds>) {
+        self.masters().iter().for_each(|master| master.attach(holds.clone()));
+    }
+
+    /// Whether a grant that came by message counts only after a renewal, because replicas must confirm it.
+    fn confirms_grants(&self, key: &Key) -> bool {
+        self.masters().iter().any(|master| master.confirms_grants(key))
     }
 
     /// For a request whose time ran out with no word of why.

@@ -17,10 +17,14 @@ use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::redlock::Redlock;
 
+pub(crate) const DEFAULT_RESTART_GRACE: Duration = Duration::from_secs(2);
+
 /// How requests and messages travel, as the user gave it.
 #[derive(Clone, Default)]
 pub(crate) struct ConnectOptions {
-    pub(crate) min_replicas: u32,
+    pub(crate) min_replicas: Option<u32>,
+    pub(crate) restart_grace: Option<Duration>,
+    pub(crate) allow_eviction: bool,
     pub(crate) polling_only: bool,
     pub(crate) messages_url: Option<String>,
     pub(crate) certificates: Certificates,
@@ -35,20 +39,29 @@ pub(crate) fn open(
     request_timeout: Duration,
     runtime: &Handle,
 ) -> Result<Box<dyn Store>> {
-    let ConnectOptions { min_replicas, polling_only, messages_url, certificates, credentials } = options;
+    let ConnectOptions { min_replicas, restart_grace, allow_eviction, polling_only, messages_url, certificates, credentials } = options;
     let messages_url = messages_url.as_deref().map(Url::parse).transpose()?;
     if messages_url.as_ref().is_some_and(|url| url.only_address().is_none() || !matches!(target, TargetKind::Pool(_))) {
         return Err(Error::invalid("messages_url is for a pool, and must name that pool's one server"));
     }
+    let is_redlock = matches!(target, TargetKind::Redlock(_));
+    if let Some(grace) = restart_grace {
+        limits::check_span("restart_grace", grace, limits::RESTART_GRACE)?;
+        if is_redlock {
+            return Err(Error::unsupported("restart_grace does not apply to Redlock, which goes by max_ttl instead"));
+        }
+    }
     let settings = Settings {
         prefix,
         request_timeout,
-        min_replicas,
+        min_replicas: min_replicas.or(is_redlock.then_some(0)),
+        restart_grace: restart_grace.unwrap_or(DEFAULT_RESTART_GRACE),
+        allow_eviction,
         polling_only,
         messages_url,
         certificates,
         credentials,
-        quorum_member: matches!(target, TargetKind::Redlock(_)),
+        quorum_member: is_redlock,
         several_seeds: false,
     };
     let tasks = Arc::new(Tasks::new(runtime.clone()));
@@ -56,10 +69,10 @@ pub(crate) fn open(
 }
 
 fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Result<Box<dyn Store>> {
-    let confirms_grants = settings.min_replicas > 0;
+    let needs_replicas = settings.min_replicas > Some(0);
     let redis = |origin| Ok(Arc::new(Redis::new(origin, settings.clone(), tasks.clone())?) as Arc<dyn Master>);
     let in_memory = |memory: &Memory| {
-        if confirms_grants {
+        if needs_replicas {
             return Err(Error::unsupported("min_replicas does not apply to memory, which has no replicas"));
         } else if settings.credentials.is_some() {
             return Err(Error::unsupported("credentials do not apply to memory, which has no login"));
@@ -72,7 +85,7 @@ fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Re
         TargetKind::Pool(pool) => redis(Origin::Pool(pool.clone())),
         TargetKind::Memory(memory) => in_memory(memory),
         TargetKind::NamedMemory(name) => in_memory(&Memory::named(name)?),
-        TargetKind::Redlock(_) if confirms_grants => {
+        TargetKind::Redlock(_) if needs_replicas => {
             Err(Error::unsupported("min_replicas does not apply to Redlock, which counts masters instead"))
         }
         TargetKind::Redlock(redlock) => {
@@ -81,7 +94,7 @@ fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Re
             return Ok(Box::new(Quorum::new(masters, redlock.max_ttl, WallClock::System, Random::default())));
         }
     };
-    Ok(Box::new(Single { master: master?, confirms_grants }))
+    Ok(Box::new(Single { master: master? }))
 }
 
 fn master_urls(redlock: &Redlock) -> Result<Vec<Url>> {

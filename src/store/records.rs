@@ -111,20 +111,11 @@ pub(crate) struct Write {
 
 pub(crate) enum Commit {
     /// The commit has run, now or already. It gave these sums, or this error.
-    Ran { receipt: String, sums: Result<Vec<i64>> },
+    Ran(Result<Vec<i64>>),
     /// Its deadline had passed. This is the store's clock, in ms since 1970.
     Late(u64),
     /// The guard no longer holds the lock.
     Gone,
-}
-
-/// A write that replicas are to confirm.
-#[derive(Clone, Copy)]
-pub(crate) enum Unconfirmed<'a> {
-    Submission { fingerprint: &'a str, kept: bool },
-    CachedValue(&'a [u8]),
-    FencedWrite(Token),
-    Commit { receipt: &'a str },
 }
 
 /// What to add to the request timeout for a value of this size: a second for each whole 2 MiB.
@@ -132,7 +123,8 @@ pub(crate) fn extra_time_for(bytes: usize) -> Duration {
     Duration::from_secs((bytes >> 21) as u64)
 }
 
-/// A step that answers [`Found`] gives `Held` if it was done, now or already.
+/// A step that answers [`Found`] gives `Held` if it was done, now or already. A `keep_for` of `None` is for good. Each
+/// write but a load's counts only once the master's replicas have it.
 pub(crate) trait RecordStore: StockStore {
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;
 
@@ -169,12 +161,12 @@ pub(crate) trait RecordStore: StockStore {
         &self,
         key: &RecordKey,
         fence: Fence,
-        keep_for: Duration,
+        keep_for: Option<Duration>,
         write: Option<(Token, &Bytes)>,
     ) -> Pending<Written<Found>>;
 
     /// Gives one tick of a job, named by its time since 1970, to the first claim.
-    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Duration) -> Pending<Tick>;
+    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Option<Duration>) -> Pending<Tick>;
 
     /// Fails unless a commit under `lock` can make these writes.
     fn check_commit<'a>(&'a self, lock: &'a Key, writes: &'a [Write]) -> BoxFuture<'a, Result<()>>;
@@ -189,9 +181,6 @@ pub(crate) trait RecordStore: StockStore {
         deadline_ms: u64,
         window: Duration,
     ) -> Pending<Written<Commit>>;
-
-    /// Waits until the replicas that were asked for have a write. `Gone` means that the master no longer has it.
-    fn confirm(&self, key: &RecordKey, write: Unconfirmed<'_>) -> Pending<Found>;
 }
 
 pub(crate) struct NewValue {

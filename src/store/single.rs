@@ -10,8 +10,6 @@ use super::*;
 
 pub(crate) struct Single {
     pub(crate) master: Arc<dyn Master>,
-    /// The master waits for its replicas on each renewal. They apply writes in order, so that confirms the grant too.
-    pub(crate) confirms_grants: bool,
 }
 
 fn read<T: 'static>(
@@ -21,6 +19,11 @@ fn read<T: 'static>(
     response.map(|response| read(response?)).boxed()
 }
 
+fn renewal(Response { reply, .. }: Response) -> Result<Renewal> {
+    let is_reclaimable = reply == Reply::Reclaimable;
+    Ok(Renewal { found: if is_reclaimable { Found::Gone } else { reply.found()? }, is_reclaimable, missing: None })
+}
+
 impl Store for Single {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
@@ -28,7 +31,6 @@ impl Store for Single {
             semaphores: Ok(()),
             redisson: Ok(()),
             atomic: true,
-            confirms_grants: self.confirms_grants,
             max_ttl: None,
         }
     }
@@ -38,7 +40,10 @@ impl Store for Single {
     }
 
     fn connect(&self) -> Pending<()> {
-        read(self.master.connect(), |_| Ok(()))
+        read(self.master.connect(), |response| match response.reply {
+            Reply::Postponed(left) => Err(Error::postponed(left)),
+            _ => Ok(()),
+        })
     }
 
     fn acquire(&self, key: &Key, request: Acquire) -> Pending<Attempted> {
@@ -49,8 +54,11 @@ impl Store for Single {
     }
 
     fn renew(&self, key: &Key, request: Renew, lease: Duration) -> Pending<Renewal> {
-        let response = self.master.send(key, &Step::Renew(request), Some(lease));
-        read(response, |response| Ok(Renewal { found: response.reply.found()?, missing: None }))
+        read(self.master.send(key, &Step::Renew(request), Some(lease)), renewal)
+    }
+
+    fn reclaim(&self, key: &Key, request: Restore, lease: Duration) -> Pending<Renewal> {
+        read(self.master.send(key, &Step::Reclaim(request), Some(lease)), renewal)
     }
 
     fn transfer(&self, key: &Key, request: Transfer) -> Pending<Found> {
@@ -61,7 +69,8 @@ impl Store for Single {
     fn release(&self, key: &Key, request: Release, lease: Duration, earlier: Tries) -> Pending<Found> {
         let sent = Instant::now();
         read(self.master.send(key, &Step::Release(request), Some(lease)), move |response| {
-            if earlier.may_be_a_repeat(0, sent, &response) { Ok(Found::Held) } else { response.reply.found() }
+            let may_be_a_repeat = earlier.may_be_a_repeat(0, sent, &response);
+            response.reply.found().map(|found| if may_be_a_repeat { Found::Held } else { found })
         })
     }
 

@@ -17,8 +17,11 @@ pub(crate) enum Step {
     Release(Release),
     /// Records the fence that a Redlock client chose among its masters' answers, if the token holds.
     StoreFence(Token, Grant),
-    /// With the id of the one run of the master that may take it.
+    /// Gives a Redlock master a copy of a hold that a majority has just confirmed. The id is that of the one run of the
+    /// master that may take it.
     Restore(Restore, Arc<str>),
+    /// Renews a hold, and during the grace of a new run of the master puts it back if it is missing.
+    Reclaim(Restore),
     /// Starts the grace of holders that have disconnected, as a waiter would.
     LookAhead,
     /// Lists up to so many holders, and as many waiters.
@@ -27,6 +30,27 @@ pub(crate) enum Step {
     /// Gives a hold another label.
     Relabel(Token, Option<Arc<str>>),
     Monitor(Monitor),
+}
+
+impl Step {
+    /// The same step, with each lease that it asks for longer by `extra`.
+    pub(crate) fn lengthened(&self, extra: Duration) -> Self {
+        let mut step = self.clone();
+        match &mut step {
+            Self::Acquire(Acquire { ttl, if_busy, .. }) => {
+                *ttl += extra;
+                if let IfBusy::Queue(entry) = if_busy {
+                    entry.lease += extra;
+                }
+            }
+            Self::Renew(Renew { ttl, .. })
+            | Self::Transfer(Transfer { ttl, .. })
+            | Self::Release(Release::Park(Transfer { ttl, .. }))
+            | Self::Reclaim(Restore { ttl, .. }) => *ttl += extra,
+            _ => {}
+        }
+        step
+    }
 }
 
 /// Takes the lock, or an entry in its queue. A repeat finds the same grant, or refreshes the same entry.
@@ -43,6 +67,8 @@ pub(crate) struct Acquire {
     pub(crate) is_first: bool,
     /// The lock is a recipe's mutex, and counts as busy if that recipe has a record. It goes only with `GiveUp`.
     pub(crate) unless_recorded: bool,
+    /// To lose the hold does no harm, so a server that may evict any key will do.
+    pub(crate) is_expendable: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -150,6 +176,8 @@ pub(crate) struct Transfer {
     pub(crate) max_fence: Option<Fence>,
     pub(crate) to: Hold,
     pub(crate) ttl: Duration,
+    /// `from` is a ticket's. A snapshot may have brought back one that is spent, so this waits out a grace.
+    pub(crate) is_resumption: bool,
 }
 
 /// The ways to end a hold, or part of one. Each then serves the queue.
@@ -169,7 +197,7 @@ pub(crate) enum Release {
     ForceRedisson(String),
 }
 
-/// Gives a Redlock master a copy of a hold that a majority has just confirmed.
+/// A hold that its holder puts back on a master that lacks it.
 #[derive(Clone, Debug)]
 pub(crate) struct Restore {
     pub(crate) hold: Hold,
@@ -185,6 +213,10 @@ pub(crate) enum Reply {
     Listing(Listing),
     Reported(Reported),
     Monitored(Monitored),
+    /// The master is in the grace of a new run, of which so much is left. It has done nothing but refresh an entry.
+    Postponed(Duration),
+    /// The hold that was to be renewed is missing, but the master is in its grace.
+    Reclaimable,
 }
 
 impl Reply {
@@ -208,8 +240,12 @@ impl Reply {
         if let Self::Monitored(monitored) = self { Ok(monitored) } else { Err(self.misplaced()) }
     }
 
+    /// The error for a reply that is not the step's own.
     fn misplaced(self) -> Error {
-        Error::new(ErrorKind::Protocol, format!("the store gave the reply of another step: {self:?}"))
+        match self {
+            Self::Postponed(span) => Error::postponed(span),
+            _ => Error::new(ErrorKind::Protocol, format!("the store gave the reply of another step: {self:?}")),
+        }
     }
 }
 

@@ -55,7 +55,11 @@ impl Target {
     #[cfg(feature = "cli")]
     #[doc(hidden)]
     pub fn is_in_memory(&self) -> bool {
-        matches!(self.0, TargetKind::Memory(_) | TargetKind::NamedMemory(_))
+        !self.has_servers()
+    }
+
+    pub(crate) fn has_servers(&self) -> bool {
+        !matches!(self.0, TargetKind::Memory(_) | TargetKind::NamedMemory(_))
     }
 }
 

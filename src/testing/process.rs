@@ -30,13 +30,14 @@ pub(super) fn find_program() -> Option<PathBuf> {
 pub(super) struct Process {
     program: PathBuf,
     args: Vec<String>,
+    variables: Vec<(String, String)>,
     child: Mutex<Option<Child>>,
     group: ProcessGroup,
     dir: TempDir,
 }
 
 impl Process {
-    pub(super) fn start(program: PathBuf, port: u16, extra: Vec<String>) -> io::Result<Self> {
+    pub(super) fn start(program: PathBuf, port: u16, extra: Vec<String>, variables: Vec<(String, String)>) -> io::Result<Self> {
         let dir = TempDir::with_prefix("redlatch-")?;
         File::create(dir.path().join(CONFIG))?;
         let own = ["--bind", "127.0.0.1", "--port", &port.to_string()].map(String::from);
@@ -47,6 +48,7 @@ impl Process {
                 _ => std::path::absolute(program)?,
             },
             args: own.into_iter().chain(extra).collect(),
+            variables,
             child: Mutex::new(None),
             group: ProcessGroup::new(&["rm".as_ref(), "-rf".as_ref(), dir.path().as_ref()])?,
             dir,
@@ -65,6 +67,7 @@ impl Process {
             .adopt(&mut Command::new(&self.program))
             .arg(self.dir.path().join(CONFIG))
             .args(&self.args)
+            .envs(self.variables.iter().cloned())
             .current_dir(&self.dir)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

@@ -154,6 +154,15 @@ impl Server {
 }
 
 /// A refusal such as NOAUTH is an answer too.
+/// Tells clients that no lock can be older than this run, so that it needs no grace. They find the error in the server's
+/// statistics, which a restart clears. A server that refuses the script has a grace like any other.
+async fn note_first_run(addr: SocketAddr) -> io::Result<()> {
+    let mut stream = TcpStream::connect(addr).await?;
+    stream.write_all(b"EVAL \"return redis.error_reply('REDLATCHFIRSTRUN no grace')\" 0\r\n").await?;
+    let _ = timeout(PING_LIMIT, BufReader::new(stream).read_line(&mut String::new())).await;
+    Ok(())
+}
+
 async fn answers(addr: SocketAddr) -> io::Result<bool> {
     let mut stream = TcpStream::connect(addr).await?;
     stream.write_all(b"*1\r\n$4\r\nPING\r\n").await?;
@@ -178,6 +187,7 @@ pub struct ServerBuilder {
     args: Vec<String>,
     runtime: Option<Runtime>,
     image: Option<String>,
+    variables: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -230,7 +240,7 @@ impl ServerBuilder {
         let args = volatile.into_iter().chain(self.args).collect();
         let host = match (runtime, find_program()) {
             (None | Some(Runtime::Process), Some(program)) => {
-                Host::Process(Process::start(program, port.addr().port(), args)?)
+                Host::Process(Process::start(program, port.addr().port(), args, self.variables)?)
             }
             (Some(Runtime::Process), None) => return Err(no_program("")),
             (None | Some(Runtime::Container), _) => {
@@ -247,6 +257,7 @@ impl ServerBuilder {
         };
         let server = Server { host, port };
         server.ready().await?;
+        note_first_run(server.addr()).await?;
         Ok(server)
     }
 }

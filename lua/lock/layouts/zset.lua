@@ -76,7 +76,7 @@ end
 
 -- In the order of their fences, which a renewal does not change.
 function as_zset.page(lock, size, cursor)
-  local found, next_cursor = score_page('ZREVRANGEBYSCORE', lock.key, cursor or '(0', '-inf', 2 * size + 2)
+  local found, next_cursor = score_page(lock.key, cursor or '(0', '-inf', 2 * size + 2)
   local holds = {}
   for i = 1, #found, 2 do
     local hold = parse_stored(found[i])

@@ -1,26 +1,30 @@
 -- The fence counter: the last number issued for any name of one cluster slot.
 -- It follows the clock, so fences keep rising even after the counter is lost.
 
+local function store_counter(keys, value, before)
+  local reply = set_counter(keys.counter, int(value), before, keys.lock)
+  if reply.err then
+    error(reply.err, 0)
+  end
+end
+
 -- Reserves up to `wanted` numbers from the clock, the proposal or the counter,
 -- whichever is latest. Returns the first and how many. Fewer are reserved if
 -- they would take the counter a millisecond ahead.
-local function reserve_fences(counter, proposed, wanted)
+local function reserve_fences(keys, proposed, wanted)
   local start = now_us()
   if proposed and proposed > start and proposed <= start + PROPOSAL_LEAD_US then
     start = proposed
   end
-  local before = tonumber(redis.call('SET', counter, int(start + wanted - 1), 'PX', COUNTER_TTL_MS, 'GET'))
-  if not before or before < start then
-    return start, wanted
-  end
-  local first = before + 1
-  local last = math.max(first, math.min(first + wanted - 1, start + 999))
-  redis.call('SET', counter, int(last), 'PX', COUNTER_TTL_MS)
+  local before = redis.call('GET', keys.counter)
+  local first = math.max(start, (tonumber(before) or 0) + 1)
+  local last = first == start and start + wanted - 1 or math.max(first, math.min(first + wanted - 1, start + 999))
+  store_counter(keys, last, before)
   return first, last - first + 1
 end
 
 -- Makes every later fence larger than `last`, which was issued elsewhere.
-local function raise_counter(counter, last)
-  local before = tonumber(redis.call('GET', counter)) or 0
-  redis.call('SET', counter, int(math.max(before, tonumber(last))), 'PX', COUNTER_TTL_MS)
+local function raise_counter(keys, last)
+  local before = redis.call('GET', keys.counter)
+  store_counter(keys, math.max(tonumber(before) or 0, tonumber(last)), before)
 end

@@ -35,3 +35,10 @@ end
 local function keep_for(key, ttl)
   redis.call('PEXPIRE', key, int(math.max(redis.call('PTTL', key), ttl)))
 end
+
+-- Notes the owner of a read, if it has one: see readers.lua.
+local function index_reader(key, hold)
+  if hold.reader then
+    redis.call('ZADD', key, hold.reader, '@' .. hold.token)
+  end
+end

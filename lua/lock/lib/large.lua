@@ -7,10 +7,12 @@ local function delete_large(key)
   end
 end
 
--- Reads up to `count` members and their scores with ZRANGEBYSCORE or ZREVRANGEBYSCORE. Also gives
--- where the next page starts, if there may be one. That page repeats the members of the last score.
-local function score_page(command, key, from, to, count)
-  local found = redis.call(command, key, from, to, 'WITHSCORES', 'LIMIT', 0, count)
+-- Reads up to `count` members and their scores, from one score towards another. Also gives where the next page
+-- starts, if there may be one. That page repeats the members of the last score.
+local function score_page(key, from, to, count)
+  -- Some proxies require each command's name to be written out.
+  local found = to == '-inf' and redis.call('ZREVRANGEBYSCORE', key, from, to, 'WITHSCORES', 'LIMIT', 0, count)
+    or redis.call('ZRANGEBYSCORE', key, from, to, 'WITHSCORES', 'LIMIT', 0, count)
   local last = found[2 * count]
   return found, last and (last == found[2] and '(' or '') .. last
 end

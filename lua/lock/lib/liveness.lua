@@ -2,15 +2,18 @@
 -- its <watch> is then "<plain|shard>:<grace, ms>".
 --
 -- An empty channel proves a break only where the client was once seen. So the
--- grant checks that it is listening, and adds ":<prefix length>:<replication id>" to
+-- grant checks that it is listening, and adds ":<prefix length>:<name of the run>" to
 -- say on which channel and which server. After a failover the TTL applies.
 
 local HOLDS_CHECKED = 32
 
--- Changes whenever this server starts or is promoted.
-local function replication_id()
-  local info = redis.pcall('INFO', 'replication')
-  return type(info) == 'string' and string.match(info, 'master_replid:(%x+)')
+local function this_run()
+  return run_name(info('server'), info('replication'))
+end
+
+-- A stored hold may name the server by its replication id in place of its run.
+local function is_this_server(name)
+  return name == this_run() or name == info_field(info('replication'), 'master_replid')
 end
 
 local function listeners(keys, token, sharded, prefix_length)
@@ -24,7 +27,7 @@ local function with_liveness(keys, hold)
   end
   local prefix_length = own_prefix_length(keys)
   local seen = (listeners(keys, hold.token, string.sub(hold.watch, 1, 5) == 'shard', prefix_length) or 0) > 0
-  local here = seen and replication_id()
+  local here = seen and this_run()
   local before, after = string.match(hold.text, '^(%S+ %S+ %S+ %S+ %S+ )%S+(.*)$')
   return parse_hold(before .. (here and hold.watch .. ':' .. prefix_length .. ':' .. here or '-') .. after)
 end
@@ -39,7 +42,7 @@ local function cut_disconnected(keys, lock)
     local channel, grace, prefix_length, seen_in = string.match(held.watch, '^(%a+):(%d+):(%d+):(%x+)$')
     if grace and held.left > tonumber(grace)
       and listeners(keys, held.token, channel == 'shard', tonumber(prefix_length)) == 0
-      and replication_id() == seen_in
+      and is_this_server(seen_in)
     then
       lock.layout.set_left(lock, held, tonumber(grace))
       cut = held

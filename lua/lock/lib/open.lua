@@ -5,7 +5,7 @@ local layouts = {}
 local function layout_for(key_type)
   if not layouts[key_type] then
     local load = key_type == 'string' and load_string or key_type == 'hash' and load_hash or key_type == 'zset' and load_zset
-    layouts[key_type] = load and load()
+    layouts[key_type] = load and (copies and load_keep_copies()(load()) or load())
   end
   return layouts[key_type]
 end
@@ -41,4 +41,16 @@ end
 
 local function extend(lock, held, ttl)
   lock.layout.set_left(lock, held, math.max(held.left, ttl))
+end
+
+-- Ends every hold on a lock.
+local function clear(lock)
+  if lock.layout == layouts.string then
+    redis.call('DEL', lock.key)
+  else
+    delete_large(lock.key)
+  end
+  if copies then
+    copies.forget({ lock.key })
+  end
 end

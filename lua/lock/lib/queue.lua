@@ -76,11 +76,9 @@ local function reserve_places(queue, priority, count)
 end
 
 local function keep_reservations(queue, lease, is_new)
-  local score = int(-MARKS - now_ms() - lease)
-  if is_new then
-    redis.call('ZADD', queue, 'LT', score, 'reserved')
-  else
-    redis.call('ZADD', queue, 'XX', 'LT', score, 'reserved')
+  local score, before = -MARKS - now_ms() - lease, tonumber(redis.call('ZSCORE', queue, 'reserved'))
+  if before and score < before or not before and is_new then
+    redis.call('ZADD', queue, int(score), 'reserved')
   end
   keep_for(queue, lease)
 end

@@ -22,12 +22,6 @@ local function resolve_reader(hold, lock)
   return hold
 end
 
-local function index_reader(key, hold)
-  if hold.reader then
-    redis.call('ZADD', key, hold.reader, '@' .. hold.token)
-  end
-end
-
 -- Whether the owner of `hold` is reading already.
 local function is_reading(key, hold)
   local index = hold.reader

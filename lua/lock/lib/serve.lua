@@ -30,19 +30,19 @@ local function grant(keys, lock, hold, ttl, count, proposed)
   if fence then
     count = 1
   else
-    fence, count = reserve_fences(keys.counter, proposed, count)
+    fence, count = reserve_fences(keys, proposed, count)
   end
   layout_of(hold).add(keys.lock, with_liveness(keys, hold), fence, ttl)
   return fence, count
 end
 
--- Serves waiters in order while they fit, stopping at `caller`.
+-- Serves waiters in order while they fit, stopping at `caller`. During a grace it serves nobody.
 -- `lock` may be nil if it has yet to be read. Returns the lock as it then is, or
 -- nil likewise, and for a caller the first waiter left, if any.
 local function serve(keys, lock, caller)
   for served = 0, GRANTS_PER_STEP do
     local head = waiter_behind(keys.queue, 0)
-    if not head or head.id == caller or head.left <= 0 then
+    if not head or head.id == caller or head.left <= 0 or grace_left() then
       return lock, head
     end
     lock = lock or open(keys.lock)

@@ -3,13 +3,14 @@
 
 -- The time in microseconds, or nil.
 local function clock_digits()
-  local time = redis.pcall('TIME')
-  local now = time[1] and time[1] .. (#time[2] == 6 and time[2] or string.sub('00000' .. time[2], -6))
+  local time = server_time()
+  -- Some servers give integers in place of strings.
+  local now = time[1] and time[1] .. string.sub('00000' .. time[2], -6)
   return now and #now == 16 and now or nil
 end
 
 -- Issues the one fence that reserve_fences would. It is nil if the counter cannot be written.
-local function issue_fence(counter, now, terms)
+local function issue_fence(lock, counter, now, terms)
   local fence = now
   -- The terms start with "1 ", then the proposed fence: 0, or 16 digits.
   if terms and string.byte(terms, 3) ~= 48 then
@@ -17,14 +18,13 @@ local function issue_fence(counter, now, terms)
     local lead = proposed - now
     fence = lead > 0 and lead <= PROPOSAL_LEAD_US and proposed or now
   end
-  local before = redis.pcall('SET', counter, fence, 'PX', COUNTER_TTL_MS, 'GET')
+  local before = redis.pcall('GET', counter)
   if before and (#before ~= 16 or before >= fence) then
     if before.err then
       return nil
     elseif (tonumber(before) or 0) >= tonumber(fence) then
       fence = string.format('%016d', before + 1)
-      redis.call('SET', counter, fence, 'PX', COUNTER_TTL_MS)
     end
   end
-  return fence
+  return set_counter(counter, fence, before, lock).ok and fence
 end

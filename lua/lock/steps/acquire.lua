@@ -12,6 +12,7 @@
 --            busy <ms until an expiry may help, or -1> <waiters ahead> <ours|foreign>
 --              For "poll" the count is of the other clients that wait, and the owner follows if redlatch holds the lock.
 --            conflict <limit in force>
+--            postponed <ms until the grace ends>
 
 local function parse_terms(text)
   local count, proposed, service, lease, stamp, order = string.match(text, '^(%d+) (%d+) (%a+) (%d+) (%d+) (%S+)$')
@@ -56,6 +57,14 @@ function steps.acquire(keys, text, ttl, terms)
   local hold = parse_hold(text)
   local id = waiter_id(hold.token)
   ttl, terms = tonumber(ttl), parse_terms(terms)
+
+  if grace_left() then
+    if terms.service == 'grant' then
+      stand_in_queue(keys.queue, id, hold, terms)
+    end
+    refuse_on_replica(keys.queue)
+    return postponed()
+  end
 
   local lock = open(keys.lock)
   local held = find(lock, hold.token)

@@ -3,17 +3,18 @@
 --   keys     lock, queue, fence counter
 --   args     token
 --   replies  ok | gone
+--            postponed <ms until the grace ends>, since until then the holder would put its hold back
 
 function steps.force_release(keys, token)
+  if grace_left() then
+    return postponed()
+  end
   local lock = open(keys.lock)
   local held = find(lock, token)
   if not held then
     return 'gone'
-  elseif lock.layout == layouts.string then
-    lock.layout.remove(lock)
-  else
-    delete_large(keys.lock)
   end
+  clear(lock)
   tell_redisson_of_end(keys, held)
   -- A client that retains the lock must stop handing it out.
   tell_monitors(keys, false)

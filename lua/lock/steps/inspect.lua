@@ -37,7 +37,7 @@ local function list_holders(lines, keys, size, cursor)
 end
 
 local function list_waiters(lines, queue, size, cursor)
-  local entries, next_cursor = score_page('ZRANGEBYSCORE', queue, cursor == 'first' and 1 or cursor, '+inf', size + 1)
+  local entries, next_cursor = score_page(queue, cursor == 'first' and 1 or cursor, '+inf', size + 1)
   for i = 1, #entries, 2 do
     local waiter = parse_waiter(entries[i], entries[i + 1])
     if waiter.left > 0 then

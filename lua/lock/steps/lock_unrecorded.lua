@@ -4,8 +4,12 @@
 --   args     hold, ttl (ms)
 --   replies  granted <fence> 1
 --            busy -1 0 ours
+--            postponed <ms until the grace ends>
 
 function steps.lock_unrecorded(keys, text, ttl)
+  if grace_left() then
+    return postponed()
+  end
   local hold, lock, record = parse_hold(text), open(keys.lock), keys.queue
   local held = find(lock, hold.token)
   if held then

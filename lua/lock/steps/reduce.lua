@@ -2,6 +2,7 @@
 --   keys     lock, queue, fence counter
 --   args     token, how many permits it keeps
 --   replies  ok | gone
+--            postponed <ms until the grace ends>, if the hold has yet to be reclaimed
 
 function steps.reduce(keys, token, weight)
   refuse_on_replica(keys.lock)
@@ -13,5 +14,5 @@ function steps.reduce(keys, token, weight)
     lock.layout.add(keys.lock, parse_hold(before .. weight .. after), held.fence, held.left)
     serve(keys)
   end
-  return held and 'ok' or 'gone'
+  return held and 'ok' or grace_left() and postponed() or 'gone'
 end

@@ -2,7 +2,7 @@
 -- undo: the same, but keeps the place; for a Redlock attempt that fell short.
 --   keys     lock, queue, fence counter
 --   args     token
---   replies  ok     the token held the lock
+--   replies  ok     the token held the lock, or the server is in its grace, so that nobody else has had it
 --            gone   it did not
 
 local function give_up(keys, token, keeps_place)
@@ -22,7 +22,7 @@ local function give_up(keys, token, keeps_place)
   end
   serve(keys, lock, keeps_place and waiter_id(token) or nil)
   expire_with_reservations(keys.queue)
-  return held and 'ok' or 'gone'
+  return (held or grace_left()) and 'ok' or 'gone'
 end
 
 function steps.release(keys, token)

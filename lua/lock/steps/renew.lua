@@ -3,12 +3,13 @@
 --   keys     lock
 --   args     token, ttl (ms)
 --   replies  ok | gone
+--            reclaimable   the hold is missing, but the server is in its grace
 
 function steps.renew(keys, token, ttl)
   local lock = open(keys.lock)
   local held = find(lock, token)
   if not held then
-    return 'gone'
+    return grace_left() and 'reclaimable' or 'gone'
   end
   extend(lock, held, tonumber(ttl))
   return 'ok'

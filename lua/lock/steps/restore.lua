@@ -15,7 +15,7 @@ function steps.restore(keys, text, ttl, terms)
   elseif not admits(lock, hold) or type(info) ~= 'string' or not string.find(info, 'run_id:' .. run_id, 1, true) then
     return 'gone'
   end
-  raise_counter(keys.counter, last)
+  raise_counter(keys, last)
   layout_of(hold).add(keys.lock, hold, tonumber(fence), tonumber(ttl))
   index_reader(keys.lock, hold)
   leave_queue(keys.queue, waiter_id(hold.token))

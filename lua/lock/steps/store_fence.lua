@@ -11,7 +11,7 @@ function steps.store_fence(keys, token, fence, last)
   if not held then
     return 'gone'
   end
-  raise_counter(keys.counter, last)
+  raise_counter(keys, last)
   if tonumber(fence) > held.fence then
     lock.layout.set_fence(lock, held, tonumber(fence))
   end

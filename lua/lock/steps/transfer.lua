@@ -2,9 +2,10 @@
 -- detaches, resumes, downgrades, and parks a lock for its minimum hold. The old
 -- token is dead afterwards, so a late request with it does nothing.
 --   keys     lock, queue, fence counter
---   args     old token, new hold, "<ttl, ms>" or "<ttl, ms> <fence>"
+--   args     old token, new hold, "<ttl, ms>" or "<ttl, ms> <fence>", which " ticket" follows for a resumption
 --   replies  ok     the new token holds, now or already
 --            gone   neither token holds, or the old one holds under a later fence
+--            postponed <ms until the grace ends>, for a ticket: a snapshot may have brought back one that is spent
 
 local function replace(lock, old, new, ttl)
   if lock.layout.replace then
@@ -15,7 +16,10 @@ local function replace(lock, old, new, ttl)
 end
 
 function steps.transfer(keys, token, text, terms)
-  local ttl, fence = string.match(terms, '^(%d+) ?(%d*)$')
+  local ttl, fence, source = string.match(terms, '^(%d+) ?(%d*) ?(%a*)$')
+  if source == 'ticket' and grace_left() then
+    return postponed()
+  end
   local lock = open(keys.lock)
   local new = resolve_reader(parse_hold(text), lock)
   local old, already = find(lock, token), find(lock, new.token)

@@ -26,9 +26,18 @@ pub struct Connection {
     /// What every key starts with
     #[arg(long, value_name = "TEXT", default_value = "lock:")]
     pub prefix: String,
-    /// Count a grant only once N replicas have it
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub min_replicas: u32,
+    /// Count a grant once N replicas have it [default: all that the master has]
+    #[arg(long, value_name = "N")]
+    min_replicas: Option<u32>,
+
+    /// Let a restarted or promoted server grant nothing for so long [default: 2s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    restart_grace: Option<Duration>,
+
+    /// Accept a server that may evict any key, a held lock too
+    #[arg(long)]
+    allow_eviction: bool,
+
     /// On Redlock, the bound on every lease; the same on all clients
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration::parse)]
     pub max_ttl: Duration,
@@ -91,7 +100,10 @@ impl Connection {
                 }
             )+};
         }
-        merge!(prefix, min_replicas, max_ttl);
+        merge!(prefix, max_ttl);
+        config.min_replicas = self.min_replicas.or(config.min_replicas);
+        config.restart_grace = self.restart_grace.or(config.restart_grace);
+        config.allow_eviction = self.allow_eviction.then_some(true).or(config.allow_eviction);
         // The flag has always been allowed with one server, where it has nothing to bound.
         config.max_ttl.take_if(|_| config.redlock.is_empty() && may_drop_max_ttl);
         config.tls_ca = self.tls_ca.take().or(config.tls_ca);

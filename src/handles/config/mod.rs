@@ -58,6 +58,10 @@ pub struct Config {
     pub local_cache_bytes: Option<usize>,
     /// See [`Builder::min_replicas`].
     pub min_replicas: Option<u32>,
+    /// See [`Builder::restart_grace`].
+    pub restart_grace: Option<Duration>,
+    /// See [`Builder::allow_eviction`].
+    pub allow_eviction: Option<bool>,
     /// See [`Builder::polling_only`].
     pub polling_only: Option<bool>,
     /// See [`Builder::messages_url`]. It is for [`builder_for`](Self::builder_for) and a pool.
@@ -159,7 +163,7 @@ impl Config {
             ($($setting:ident),+) => { $(builder = self.$setting.clone().into_iter().fold(builder, Builder::$setting);)+ };
         }
         apply!(prefix, ttl, request_timeout, outage_limit, waiter_lease, warn_after_wait, warn_after_hold);
-        apply!(local_cache_bytes, min_replicas, polling_only, messages_url, own_thread);
+        apply!(local_cache_bytes, min_replicas, restart_grace, allow_eviction, polling_only, messages_url, own_thread);
         if let Some(path) = self.password_file.clone() {
             let _checked = read_password(&path)?;
             builder = builder.credentials(move |_| std::future::ready(read_password(&path)));

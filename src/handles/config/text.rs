@@ -31,6 +31,8 @@ impl Config {
             warn_after_hold: span,
             local_cache_bytes: number::<usize>,
             min_replicas: number::<u32>,
+            restart_grace: span,
+            allow_eviction: switch,
             polling_only: switch,
             messages_url: as_given::<String>,
             own_thread: switch,

@@ -12,8 +12,8 @@ use super::unsent::MAX_UNSENT;
 use crate::base::error::{Error, Result};
 use crate::engine::Wait;
 use crate::handles::guard::Guard;
-use crate::recipes::handle::{RecordHandle, for_takeover};
-use crate::store::{Found, NewValue, Unconfirmed};
+use crate::recipes::handle::{RecordHandle, for_cache};
+use crate::store::{Found, NewValue};
 
 /// How long a `set` lets the holder of the lock finish, which is time enough for another `set`.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -87,20 +87,13 @@ impl<'a> Change<'a> {
         self.terms.state.unsent.send(handle).await?;
         let value = NewValue {
             recalls_copies: true,
-            ..self.terms.options.new_value(Some(body.clone()), &handle.engine.random)
+            ..self.terms.options.new_value(Some(body), &handle.engine.random)
         };
         for _ in 0..MAX_SET_TRIES {
             let Some(guard) = self.take_lock().await? else { continue };
             let id = guard.raw.first.id();
             if handle.retry(size, |records| records.store_value(&handle.key, id, &value)).await? == Found::Held {
-                // If it is gone, a failover or a later change took it. Either way the old value must not stay.
-                match handle
-                    .retry(size, |records| records.confirm(&handle.key, Unconfirmed::CachedValue(&body)))
-                    .await?
-                {
-                    Found::Held => return Ok(()),
-                    Found::Gone => break,
-                }
+                return Ok(());
             }
         }
         self.invalidate().await
@@ -110,7 +103,7 @@ impl<'a> Change<'a> {
     /// get the lock, so it joins the queue afresh just before that. Otherwise readers could keep going ahead of it.
     async fn take_lock(&self) -> Result<Option<Guard>> {
         let handle = &self.handle;
-        let spec = handle.mutex(None, for_takeover(self.terms.options.ttl))?;
+        let spec = handle.mutex(None, for_cache(self.terms.options.ttl))?;
         if let Some(guard) = handle.lock(&spec, Wait::For(handle.engine.random.jittered(PATIENCE))).await? {
             return Ok(Some(guard));
         }

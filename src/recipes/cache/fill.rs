@@ -17,7 +17,7 @@ use crate::base::{limits, telemetry};
 use crate::engine::stall::restart_if_stalled;
 use crate::engine::{Spec, Watcher};
 use crate::handles::client::Client;
-use crate::recipes::handle::{RecordHandle, for_takeover};
+use crate::recipes::handle::{RecordHandle, for_cache};
 use crate::recipes::value::Value;
 
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Fill {
             state: terms.state.clone(),
             options: *terms.options,
             wanted: terms.wanted,
-            spec: handle.mutex(None, for_takeover(terms.options.ttl))?,
+            spec: handle.mutex(None, for_cache(terms.options.ttl))?,
             handle,
             deadline: Instant::now().checked_add(terms.options.max_wait),
             version: terms.version(name),

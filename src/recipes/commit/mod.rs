@@ -14,7 +14,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::{LossReason, RawGuard};
 use crate::handles::guard::Guard;
 use crate::handles::kind::Fenced;
-use crate::store::{Commit, GuardId, RecordKey, Unconfirmed, extra_time_for};
+use crate::store::{Commit, GuardId, RecordKey, extra_time_for};
 
 /// Added to the time that a commit may take, so that a clock this far behind
 /// Redis's costs no second request.
@@ -72,8 +72,14 @@ impl<K: Fenced> Guard<K> {
         self.lease().loss().map_or(Ok(()), Err)?;
 
         let unsettled = Unsettled(Some(guard));
-        let now_ms = millis_up(WallClock::System.now());
-        let outcome = Box::pin(commit(&handle, guard.id(), &writes, now_ms)).await;
+        let send = || Box::pin(commit(&handle, guard.id(), &writes, millis_up(WallClock::System.now())));
+        let mut outcome = send().await;
+        // The commit may have reached a restarted server before the hold was put back there.
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lost)
+            && guard.reclaim_now(Duration::ZERO).await.is_ok()
+        {
+            outcome = send().await;
+        }
         if !outcome.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Lost)) {
             unsettled.settle();
         }
@@ -109,11 +115,7 @@ async fn commit(handle: &RecordHandle, guard: GuardId, writes: &Writes, mut now_
             .write(writes.size(), |records| records.commit(&handle.key, guard, &writes.writes, deadline_ms, window));
         let (outcome, in_doubt) = sending.await;
         match outcome.map_err(|error| if in_doubt { unknown(error) } else { error })? {
-            Commit::Ran { receipt, sums } => {
-                let sums = sums?;
-                handle.confirm(Unconfirmed::Commit { receipt: &receipt }).await.map_err(unknown)?;
-                return Ok(Committed { sums });
-            }
+            Commit::Ran(sums) => return sums.map(|sums| Committed { sums }),
             // There was no receipt. That proves nothing once the receipt of an earlier copy could have expired.
             _ if in_doubt && began.elapsed() >= window => {
                 return Err(unknown(Error::unavailable("its answer came too late")));

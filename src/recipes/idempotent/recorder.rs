@@ -12,7 +12,7 @@ use crate::base::telemetry;
 use crate::engine::Engine;
 use crate::handles::guard::Guard;
 use crate::recipes::handle::RecordHandle;
-use crate::store::{Stored, SubmissionResult, Tries, Unconfirmed, extra_time_for};
+use crate::store::{Stored, SubmissionResult, Tries, extra_time_for};
 
 /// A result is given up once it has failed so many times on a server that takes small writes.
 const MAX_REFUSALS: u32 = 2;
@@ -75,15 +75,10 @@ impl Recorder {
         loop {
             let kept = result.body.is_some();
             let error = match first.take().unwrap_or_else(|| records.store_result(key, result)).await {
-                Ok(Stored::Yes | Stored::AndReleased) => {
-                    match handle.confirm(Unconfirmed::Submission { fingerprint: &result.fingerprint, kept }).await {
-                        Ok(()) => return Ok(()),
-                        Err(error) => error,
-                    }
-                }
+                Ok(Stored::Yes | Stored::AndReleased) => return Ok(()),
                 Ok(Stored::Refused) => return Err(Error::new(ErrorKind::Lost, "another worker has taken over")),
                 // The error does not tell a refused result from an outage, since a server may just hang up on it.
-                Err(error) if kept && records.probe(key, worker).await.is_ok() => {
+                Err(error) if kept && !error.is_unconfirmed && records.probe(key, worker).await.is_ok() => {
                     refusals += 1;
                     if refusals == MAX_REFUSALS {
                         telemetry::not_recorded(key.lock.name(), &error);

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::hints::SoldOutHints;
-use super::handle::{KEEP, RecordHandle, outcome_unknown};
+use super::handle::{KEEP, RecordHandle, check_keep_for, outcome_unknown};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
 use crate::base::telemetry::TimedCall;
@@ -67,7 +67,7 @@ pub struct Stock {
     hints: Arc<SoldOutHints>,
     limit_per_buyer: Option<u64>,
     hold_for: Duration,
-    keep_for: Duration,
+    keep_for: Option<Duration>,
 }
 
 impl Client {
@@ -82,7 +82,7 @@ impl Client {
             hints: self.recipe_state(),
             limit_per_buyer: None,
             hold_for: DEFAULT_HOLD,
-            keep_for: *KEEP.end(),
+            keep_for: None,
         }
     }
 }
@@ -103,9 +103,9 @@ impl Stock {
     }
 
     /// How long a stock that this handle [creates](Self::create) is kept, with all its reservations: 1 ms to 3,650
-    /// days, which is the default.
+    /// days. A server with a `volatile-*` policy may then evict it. By default it is kept until it is removed.
     pub fn keep_for(mut self, span: Duration) -> Self {
-        self.keep_for = span;
+        self.keep_for = Some(span);
         self
     }
 
@@ -266,7 +266,7 @@ impl Stock {
     /// Also checks the options.
     fn handle(&self) -> Result<&RecordHandle> {
         limits::check_span("hold_for", self.hold_for, KEEP)?;
-        limits::check_span("keep_for", self.keep_for, KEEP)?;
+        check_keep_for(self.keep_for)?;
         limits::check_number("limit_per_buyer", self.limit_per_buyer.unwrap_or(1), 1..=MAX_UNITS)?;
         self.handle.as_ref().map_err(Error::clone)
     }

@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 use super::server::{ConnectionId, Server};
 use crate::base::error::{Error, Result};
 use crate::store::{
-    Instance, Key, LossHandler, Master, Pending, RecordKey, RecordStore, Reply, Response, Step, Subscriber,
+    Holds, Instance, Key, Master, Pending, RecordKey, RecordStore, Reply, Response, Step, Subscriber,
     Subscription, Topic,
 };
 
@@ -86,8 +86,8 @@ impl Master for Connection {
         self
     }
 
-    fn report_losses(&self, handler: LossHandler) {
-        self.server.lock().loss_handlers.insert(self.id, handler);
+    fn attach(&self, holds: Arc<dyn Holds>) {
+        self.server.lock().clients.insert(self.id, holds);
     }
 
     fn stop(&self) {

@@ -56,6 +56,18 @@ impl Memory {
         Self(Arc::new(Mutex::new(Server::new(clock))))
     }
 
+    /// Another store with the locks that this one has now, as a snapshot or a replica would have them.
+    #[cfg(test)]
+    pub(crate) fn snapshot(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.0.lock().snapshot())))
+    }
+
+    /// From now on it grants nothing for so long, and lets holders put their holds back.
+    #[cfg(test)]
+    pub(crate) fn begin_grace(&self, grace: std::time::Duration) {
+        self.0.lock().begin_grace(grace);
+    }
+
     /// The store that `memory://<name>` stands for.
     pub(super) fn named(name: &str) -> Result<Self> {
         let name = name.trim_end_matches('/');
@@ -104,11 +116,11 @@ impl Memory {
     /// # Ok(()) }
     /// ```
     pub fn lose(&self, name: impl AsRef<str>) -> bool {
-        let (holds, handlers) = self.0.lock().holds_named(name.as_ref());
+        let (holds, clients) = self.0.lock().holds_named(name.as_ref());
         // The holders are told first, so that none believes in its lock once another has it. The store is not
         // locked meanwhile, since a holder that is told may send a request.
         for (_, token) in &holds {
-            handlers.iter().for_each(|handler| handler(*token));
+            clients.iter().for_each(|client| client.lose(*token));
         }
         holds.iter().for_each(|(key, token)| self.0.lock().force_release(key, *token));
         !holds.is_empty()

@@ -14,7 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::base::fence::Fence;
 use crate::store::{
     ClientId, Commit, Found, GuardId, Key, NewValue, OVERTAKEN, Peeked, Pending, Read, Record, RecordKey, RecordStore,
-    ServerId, Snapshot, Stored, SubmissionResult, Tick, Token, Unconfirmed, Write, Written,
+    ServerId, Snapshot, Stored, SubmissionResult, Tick, Token, Write, Written,
 };
 
 const TICKS_KEPT: usize = 1000;
@@ -78,6 +78,11 @@ fn store(server: &mut Server, key: &RecordKey, record: Record, keep_for: Duratio
     *entry(server, key) = Entry { deadline: server.now() + keep_for, record: Some(record), ..Entry::default() };
     server.announce(key);
     Found::Held
+}
+
+/// A `keep_for` of `None` is for good.
+pub(super) fn deadline_after(start: Duration, keep_for: Option<Duration>) -> Duration {
+    keep_for.map_or(Duration::MAX, |span| start + span)
 }
 
 fn no_commits() -> Error {
@@ -181,11 +186,11 @@ impl RecordStore for Connection {
         &self,
         key: &RecordKey,
         fence: Fence,
-        keep_for: Duration,
+        keep_for: Option<Duration>,
         write: Option<(Token, &Bytes)>,
     ) -> Pending<Written<Found>> {
         self.run(|server| {
-            let (deadline, entry) = (server.now() + keep_for, entry(server, key));
+            let (deadline, entry) = (deadline_after(server.now(), keep_for), entry(server, key));
             let (seen, mut value) = match entry.record.clone() {
                 Some(Record::Fenced { fence, value }) => (Some(fence), value),
                 _ => (None, None),
@@ -207,7 +212,7 @@ impl RecordStore for Connection {
         })
     }
 
-    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Duration) -> Pending<Tick> {
+    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Option<Duration>) -> Pending<Tick> {
         self.run(|server| {
             let (now, entry, tick_ms) = (server.now(), entry(server, key), tick.as_millis());
             if tick > now + DAY {
@@ -222,7 +227,7 @@ impl RecordStore for Connection {
             {
                 entry.floor = Some(oldest.remove_entry().0);
             }
-            entry.deadline = entry.deadline.max(now.max(tick) + keep_for);
+            entry.deadline = entry.deadline.max(deadline_after(now.max(tick), keep_for));
             Ok(Tick::Won)
         })
     }
@@ -233,9 +238,5 @@ impl RecordStore for Connection {
 
     fn commit(&self, _: &RecordKey, _: GuardId, _: &[Write], _: u64, _: Duration) -> Pending<Written<Commit>> {
         future::err(no_commits()).boxed()
-    }
-
-    fn confirm(&self, _: &RecordKey, _: Unconfirmed<'_>) -> Pending<Found> {
-        future::ok(Found::Held).boxed()
     }
 }

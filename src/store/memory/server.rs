@@ -14,7 +14,7 @@ use super::stock::Stocks;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
-    Acquired, Busy, ClientId, Found, Grant, Instance, Key, LossHandler, Message, RecordKey, Release, Reply, Step,
+    Acquired, Busy, ClientId, Found, Grant, Holds, Instance, Key, Message, RecordKey, Release, Reply, Step,
     Subscriber, Subscription, Token, Topic,
 };
 
@@ -46,7 +46,7 @@ pub(super) struct Server {
     pub(super) records: Records,
     pub(super) stocks: Stocks,
     shared: Shared,
-    pub(super) loss_handlers: BTreeMap<ConnectionId, LossHandler>,
+    pub(super) clients: BTreeMap<ConnectionId, Arc<dyn Holds>>,
     connections: ConnectionId,
     requests_until_sweep: usize,
 }
@@ -55,6 +55,8 @@ pub(super) struct Server {
 struct Shared {
     /// The time of the present request, since 1970. It never goes back.
     now: Duration,
+    /// When the grace of this run ends. Only the simulation's runs have one.
+    grace_end: Duration,
     last_fence: u64,
     subscriptions: BTreeMap<(Channel, ConnectionId), Arc<Subscription>>,
 }
@@ -69,11 +71,24 @@ impl Server {
             locks: HashMap::new(),
             records: Records::default(),
             stocks: Stocks::default(),
-            shared: Shared { now: clock.now(), last_fence: 0, subscriptions: BTreeMap::new() },
-            loss_handlers: BTreeMap::new(),
+            shared: Shared { now: clock.now(), grace_end: Duration::ZERO, last_fence: 0, subscriptions: BTreeMap::new() },
+            clients: BTreeMap::new(),
             connections: 0,
             requests_until_sweep: 0,
         }
+    }
+
+    /// A new run that has the locks and the fence counter of this one.
+    #[cfg(test)]
+    pub(super) fn snapshot(&self) -> Self {
+        let mut copy = Self { locks: self.locks.clone(), ..Self::new(self.clock) };
+        copy.shared.last_fence = self.shared.last_fence;
+        copy
+    }
+
+    #[cfg(test)]
+    pub(super) fn begin_grace(&mut self, grace: Duration) {
+        self.shared.grace_end = self.clock.now() + grace;
     }
 
     pub(super) fn accept(&mut self) -> (ConnectionId, Instance) {
@@ -83,7 +98,7 @@ impl Server {
 
     pub(super) fn disconnect(&mut self, connection: ConnectionId) {
         self.shared.subscriptions.retain(|&(_, owner), _| owner != connection);
-        self.loss_handlers.remove(&connection);
+        self.clients.remove(&connection);
     }
 
     pub(super) fn set_available(&mut self, available: bool) {
@@ -139,15 +154,15 @@ impl Server {
         self.locks.keys().map(|key| &**key).filter(matches).map(String::from).collect()
     }
 
-    /// The live holds on the locks of this name, and the handlers that tell clients of a loss.
-    pub(super) fn holds_named(&mut self, name: &str) -> (Vec<(Key, Token)>, Vec<LossHandler>) {
+    /// The live holds on the locks of this name, and the clients that are to be told of a loss.
+    pub(super) fn holds_named(&mut self, name: &str) -> (Vec<(Key, Token)>, Vec<Arc<dyn Holds>>) {
         self.begin_request();
         let mut holds = Vec::new();
         for (key, lock) in self.locks.values_mut().filter(|(key, _)| key.name() == name) {
             lock.expire(self.shared.now);
             holds.extend(lock.holders.iter().map(|holder| (key.clone(), holder.hold.token)));
         }
-        (holds, self.loss_handlers.values().cloned().collect())
+        (holds, self.clients.values().cloned().collect())
     }
 
     pub(super) fn force_release(&mut self, key: &Key, token: Token) {
@@ -205,6 +220,10 @@ struct LockContext<'a> {
 impl Context for LockContext<'_> {
     fn now(&self) -> Duration {
         self.shared.now
+    }
+
+    fn grace_left(&self) -> Option<Duration> {
+        self.shared.grace_end.checked_sub(self.shared.now).filter(|left| !left.is_zero())
     }
 
     /// Fences follow the clock, as in Redis, so they rise from one `Memory` to the next too.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::connection::Connection;
+use super::records::deadline_after;
 use super::server::Server;
 use crate::store::{
     Found, ListedReservation, MAX_UNITS, Pending, RecordKey, Reservation, StockAnswer, StockCounts, StockCursor,
@@ -125,12 +126,12 @@ impl Ledger {
 }
 
 impl StockStore for Connection {
-    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Duration) -> Pending<Written<Found>> {
+    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Option<Duration>) -> Pending<Written<Found>> {
         self.run(|server| {
             let made_by = ledger(server, key).map(|ledger| ledger.made_by).unwrap_or_else(|| {
                 let new = Ledger {
                     made_by: token,
-                    deadline: server.now() + keep_for,
+                    deadline: deadline_after(server.now(), keep_for),
                     counts: StockCounts { available: units, ..StockCounts::default() },
                     reservations: BTreeMap::new(),
                     expiries: BTreeSet::new(),

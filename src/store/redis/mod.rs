@@ -28,26 +28,24 @@ use self::protocol::{record_scripts, reply, steps};
 #[cfg(feature = "tls")]
 pub use self::transport::Tls;
 pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, redact, unquoted};
-use self::transport::{Channel, Lane, Rank, Request, TokenUse, Transport};
+use self::transport::{Channel, Rank, Request, TokenUse, Transport};
 #[cfg(feature = "cli")]
 pub use self::transport::{Diagnosis, Facts};
 use super::{
-    Checked, Found, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
+    Checked, Holds, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
 };
 use crate::base::error::Result;
 
 pub(crate) struct Redis {
     transport: Arc<Transport>,
-    /// With `min_replicas`, the writes that must be confirmed go where WAIT follows them.
-    waits_for_replicas: bool,
     /// It is a Redlock master, so each vote must say which run of the server gave it.
     identifies: bool,
 }
 
 impl Redis {
     pub(crate) fn new(origin: Origin, settings: Settings, tasks: Arc<Tasks>) -> Result<Self> {
-        let (waits_for_replicas, identifies) = (settings.min_replicas > 0, settings.quorum_member);
-        Ok(Self { transport: Transport::new(origin, settings, tasks)?, waits_for_replicas, identifies })
+        let identifies = settings.quorum_member;
+        Ok(Self { transport: Transport::new(origin, settings, tasks)?, identifies })
     }
 }
 
@@ -61,12 +59,13 @@ fn channel_of(topic: Topic<'_>, sharded: bool) -> Channel {
         Topic::CachedValues(prefix, _) => (copies_channel(prefix), u64::MAX),
     };
     let is_broadcast = matches!(topic, Topic::CachedValues(..));
-    Channel { name, handler: topic.handler(), is_broadcast, linger: Duration::from_millis(linger_ms) }
+    let is_own = matches!(topic, Topic::Client(..));
+    Channel { name, handler: topic.handler(), is_own, is_broadcast, linger: Duration::from_millis(linger_ms) }
 }
 
 fn rank_of(step: &Step) -> Rank {
     match step {
-        Step::Renew(_) => Rank::Renewal,
+        Step::Renew(_) | Step::Reclaim(_) => Rank::Renewal,
         Step::Release(_) | Step::Transfer(_) | Step::StoreFence(..) | Step::Restore(..) => Rank::Finish,
         Step::Acquire(request) if request.is_first => Rank::Ask,
         Step::Acquire(_) | Step::Report(_) | Step::Relabel(..) | Step::Monitor(_) | Step::LookAhead => Rank::Upkeep,
@@ -89,32 +88,47 @@ impl Master for Redis {
 
     fn connect(&self) -> Pending<Response> {
         let connected = self.transport.connect();
-        connected.map_ok(|reply| reply.into_response(Reply::Connected)).boxed()
+        let respond = |reply: transport::Reply| {
+            let grace_left = reply.server.run.grace_left();
+            reply.into_response(grace_left.map_or(Reply::Connected, Reply::Postponed))
+        };
+        connected.map_ok(respond).boxed()
     }
 
     fn send(&self, key: &Key, step: &Step, lease: Option<Duration>) -> Pending<Response> {
         if let Step::Inspect(max) = step {
             return listing::inspect(&self.transport, key, *max);
         }
-        let call = steps::call(key, step, self.transport.is_sharded());
+        // A lease is a time on a server's clock, and it may move to a server whose clock is ahead.
+        let lengthened = self.transport.clocks.allowance().map(|extra| step.lengthened(extra));
+        let call = steps::call(key, lengthened.as_ref().unwrap_or(step), self.transport.is_sharded());
         let mut request = Request::script(call).for_lease(lease).ranked(rank_of(step));
         // A Redlock client goes on without a slow master, so more than asks may follow an ask that is still unsent.
         request.token_use = token_use(step).filter(|_| !self.identifies);
-        let extends = matches!(step, Step::Renew(_) | Step::Transfer(_));
+        let gives_a_lease = matches!(step, Step::Acquire(_) | Step::Renew(_) | Step::Reclaim(_) | Step::Transfer(_));
+        request.needs_replicas = gives_a_lease.then_some(reply::says_held);
+        request.must_be_kept = matches!(step, Step::Acquire(request) if !request.is_expendable);
         request.is_dropped_with_caller = matches!(step, Step::Acquire(_) | Step::Restore(..));
-        request.identifies = self.identifies && (extends || matches!(step, Step::Acquire(_) | Step::StoreFence(..)));
+        request.identifies = self.identifies && (gives_a_lease || matches!(step, Step::StoreFence(..)));
         let read: fn(&Value) -> Result<Reply> = match step {
             Step::Acquire(_) => |value| reply::acquired(value).map(Reply::Acquired),
             Step::Report(_) => |value| reply::reported(value).map(Reply::Reported),
             Step::Monitor(_) => |value| reply::monitored(value).map(Reply::Monitored),
             _ => |value| reply::found(value).map(Reply::Found),
         };
-        let lane = if extends && self.waits_for_replicas { Lane::Confirmed } else { Lane::Locks };
-        let respond = move |mut answer: transport::Reply| match (read(&answer.value)?, answer.unconfirmed.take()) {
-            (Reply::Found(Found::Held), Some(why)) => Err(*why),
-            (reply, _) => Ok(answer.into_response(reply)),
+        let respond = move |answer: transport::Reply| {
+            let reply = reply::in_grace(&answer.value).map_or_else(|| read(&answer.value), Ok)?;
+            Ok(answer.into_response(reply))
         };
-        self.transport.submit(request.on(lane)).map(move |answer| respond(answer?)).boxed()
+        self.transport.submit(request).map(move |answer| respond(answer?)).boxed()
+    }
+
+    fn attach(&self, holds: Arc<dyn Holds>) {
+        self.transport.activity.attach(holds);
+    }
+
+    fn confirms_grants(&self, key: &Key) -> bool {
+        self.transport.waits_for_replicas(Keys::of(key).slot())
     }
 
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {

@@ -10,6 +10,7 @@ use super::protocol::call::Call;
 use super::protocol::keys::Keys;
 use super::protocol::script::Script;
 use super::protocol::{record_scripts as scripts, reply};
+use super::records::kept_for;
 use super::transport::{Lane, Rank, Reply, Request};
 use crate::base::encoding::millis_up;
 use crate::base::error::{Error, Result};
@@ -59,20 +60,21 @@ fn with_step(call: Call, step: StockStep<'_>) -> Call {
 }
 
 impl StockStore for Redis {
-    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Duration) -> Pending<Written<Found>> {
-        let call = call(&scripts::STOCK_CREATE, key).number(units).arg_with(|out| token.write(out)).millis(keep_for);
-        self.send_confirmed(call, |Reply { value, resent, .. }| Ok(Written { outcome: reply::found(&value)?, resent }))
+    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Option<Duration>) -> Pending<Written<Found>> {
+        let call = call(&scripts::STOCK_CREATE, key).number(units).arg_with(|out| token.write(out));
+        self.send_write(Request::lasting(kept_for(call, keep_for)), 0, |Reply { value, resent, .. }| Ok(Written { outcome: reply::found(&value)?, resent }))
     }
 
     fn run_on_stock(&self, key: &RecordKey, step: StockStep<'_>) -> Pending<Written<StockReply>> {
-        let is_confirmed = self.waits_for_replicas && !matches!(step, StockStep::Count);
-        let (name, lane) = if is_confirmed { ("confirmed_stock", Lane::Confirmed) } else { ("stock", Lane::Bulk) };
-        let mut request = Request::script(with_step(call(&scripts::STOCK, key).into_step(name), step)).on(lane);
+        let is_change = !matches!(step, StockStep::Count);
+        let call = with_step(call(&scripts::STOCK, key).into_step("stock"), step);
+        let mut request = Request::lasting(call).on(Lane::Bulk);
+        request.needs_replicas = request.needs_replicas.filter(|_| is_change);
         request.is_dropped_with_caller = matches!(step, StockStep::Reserve { .. });
         let rank = if matches!(step, StockStep::Confirm(_) | StockStep::Cancel(_)) { Rank::Finish } else { Rank::Ask };
         let name = key.name.clone();
         let read = move |reply: Result<Reply>| {
-            let Reply { value, resent, .. } = reply?.confirmed()?;
+            let Reply { value, resent, .. } = reply?;
             let outcome = match reply::text(&value) {
                 Some("unreadable") => return Err(RecordKey::unreadable_named(&name)),
                 line => line.and_then(read_reply).ok_or_else(|| reply::unexpected(&value))?,
@@ -110,7 +112,7 @@ impl StockStore for Redis {
             let maker = |value| reply::text(value).and_then(Token::parse).ok_or_else(|| key.unreadable());
             Ok(Written { outcome: if value == Value::Nil { None } else { Some(maker(&value)?) }, resent })
         };
-        self.send_confirmed(call, Ok).map(read).boxed()
+        self.send_write(Request::confirmed(call), 0, Ok).map(read).boxed()
     }
 }
 

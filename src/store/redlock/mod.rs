@@ -52,7 +52,6 @@ impl Store for Quorum {
             semaphores: Err("a semaphore is not safe on Redlock: 2 permits on 3 masters would admit 3 holders"),
             redisson: Err("a Redisson lock lives on one master, so Redlock cannot share it"),
             atomic: false,
-            confirms_grants: false,
             max_ttl: Some(self.0.max_ttl),
         }
     }
@@ -80,9 +79,14 @@ impl Store for Quorum {
         async move {
             let found = votes.count_until(held_by_most).await?;
             let is_partial = found == Found::Held && votes.count(|vote| vote.reply == HELD) < votes.masters();
-            Ok(Renewal { found, missing: is_partial.then(|| restore::missing_copies(votes).boxed()) })
+            Ok(Renewal { found, is_reclaimable: false, missing: is_partial.then(|| restore::missing_copies(votes).boxed()) })
         }
         .boxed()
+    }
+
+    /// Its masters have no grace. A copy is [restored](restore) only once a majority has confirmed the hold.
+    fn reclaim(&self, key: &Key, Restore { hold, ttl, .. }: Restore, lease: Duration) -> Pending<Renewal> {
+        self.renew(key, Renew { kind: hold.role.kind, token: hold.token, ttl }, lease)
     }
 
     fn transfer(&self, key: &Key, request: Transfer) -> Pending<Found> {

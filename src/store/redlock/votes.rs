@@ -45,7 +45,7 @@ impl Vote {
             Reply::Found(Found::Gone) => "did not have the lock",
             Reply::Acquired(Acquired::Granted(_)) => "granted",
             Reply::Acquired(_) => "was busy",
-            Reply::Connected | Reply::Listing(_) | Reply::Reported(_) | Reply::Monitored(_) => "answered",
+            _ => "answered",
         }
     }
 }

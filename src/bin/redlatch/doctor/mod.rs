@@ -1,5 +1,6 @@
 //! `redlatch doctor`: what is wrong with a deployment, and what to change.
 
+mod clocks;
 mod redlock;
 mod server;
 
@@ -70,6 +71,8 @@ pub async fn examine(connection: &Connection) -> Outcome {
         masters.iter().map(|master| (master.address.as_str(), server::judge(master, connection))).collect();
     if connection.is_redlock() {
         sections.push(("Redlock", redlock::judge(&masters, connection.max_ttl)));
+    } else if let Some(finding) = clocks::judge(&masters) {
+        sections.push(("All servers", vec![finding]));
     }
     if masters.iter().any(|master| master.facts.is_ok()) {
         sections.push(("Trial", vec![trial(&client).await]));

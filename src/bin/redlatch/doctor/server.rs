@@ -7,7 +7,7 @@ use super::Finding;
 use crate::connection::Connection;
 use crate::exit;
 
-/// Leases do not depend on the offset, but fences do once their counter is gone.
+/// Fences follow a server's clock once their counter is gone.
 const TOLERABLE_CLOCK_OFFSET: f64 = 1.0;
 
 pub fn judge(master: &Diagnosis, connection: &Connection) -> Vec<Finding> {
@@ -20,7 +20,7 @@ pub fn judge(master: &Diagnosis, connection: &Connection) -> Vec<Finding> {
         Some(Finding::ok("connection", format!("answers in {millis:.1} ms"))),
         Some(version(facts)),
         role(facts, connection),
-        Some(eviction(facts)),
+        Some(eviction(facts, connection)),
         persistence(facts, connection),
         Some(rights(facts)),
         Some(messages(facts, &connection.prefix)),
@@ -33,7 +33,7 @@ fn unusable(error: &Error, prefix: &str) -> Finding {
     let text = error.to_string();
     let (topic, advice) = match error.kind() {
         _ if text.contains("read-only replica") => ("role", "give the master's URL, or a redis+sentinel:// URL".into()),
-        ErrorKind::Unsupported => ("version", "upgrade the server".into()),
+        ErrorKind::Unsupported => ("version", "upgrade the server, or use another".into()),
         ErrorKind::Denied if text.contains("NOPERM") => ("rights", format!("ACL SETUSER <user> ~{prefix}*")),
         ErrorKind::Denied => ("connection", "check the URL's user and password, and any certificates".into()),
         ErrorKind::InvalidInput => ("connection", "correct the URL".into()),
@@ -49,8 +49,8 @@ fn version(facts: &Facts) -> Finding {
         (None, Some(version)) => Finding::ok("version", format!("Redis {version}")),
         (None, None) => Finding::warning(
             "version",
-            "INFO is not allowed, so the version, role, eviction policy and persistence are unknown",
-            "allow +info, or see to it that each server is a master of 6.2 or later with noeviction",
+            "INFO is not allowed, so the client cannot know its replicas, its eviction policy, or of a restart from a snapshot",
+            "allow +info, or see to it that each server is a master of 6.0 or later with noeviction",
         ),
     }
 }
@@ -63,31 +63,38 @@ fn role(facts: &Facts, connection: &Connection) -> Option<Finding> {
         1 => format!("{role} with 1 replica"),
         _ => format!("{role} with {replicas} replicas"),
     };
-    Some(if replicas < connection.min_replicas {
+    let min_replicas = connection.config.min_replicas;
+    Some(if Some(replicas) < min_replicas {
         Finding::failure("role", text, "add replicas, or lower --min-replicas")
     } else if replicas > 0 && connection.is_redlock() {
-        Finding::warning("role", text, "never promote a replica of a Redlock master: it may lack locks")
-    } else if replicas > 0 && connection.min_replicas == 0 {
-        let advice = "a failover can lose a lock that was just granted: use min_replicas, and check fences";
+        Finding::warning("role", text, "a promoted replica of a Redlock master may lack locks, so it counts as restarted")
+    } else if replicas > 0 && facts.lacks_wait {
+        let advice = "a failover can lose a lock that was just granted: allow +wait, or check fences";
+        Finding::warning("role", format!("{text}, but no WAIT"), advice)
+    } else if min_replicas.is_some_and(|count| count < replicas) {
+        let advice = "a failover can lose a lock that was just granted: leave --min-replicas unset, or check fences";
         Finding::warning("role", text, advice)
     } else {
         Finding::ok("role", text)
     })
 }
 
-/// Every lock has an expiry, so the volatile policies are as bad as the others.
-fn eviction(facts: &Facts) -> Finding {
-    let advice = "set maxmemory-policy to noeviction";
+fn eviction(facts: &Facts, connection: &Connection) -> Finding {
+    let advice = "set maxmemory-policy to noeviction or a volatile-* policy";
     let Some(policy) = facts.info::<String>("maxmemory_policy").filter(|policy| !policy.is_empty()) else {
         let advice = "make sure in the server's or the service's settings that it never evicts keys";
         return Finding::warning("eviction", "could not check: the server does not show its policy", advice);
     };
     match (policy.as_str(), facts.info::<u64>("maxmemory")) {
         ("noeviction", _) => Finding::ok("eviction", policy),
+        _ if policy.starts_with("volatile-") => Finding::ok("eviction", format!("{policy}; locks and records are kept from it")),
         (_, Some(0)) => {
-            Finding::warning("eviction", format!("{policy} could evict a held lock, if maxmemory were set"), advice)
+            Finding::warning("eviction", format!("{policy} would allow only the cache, if maxmemory were set"), advice)
         }
-        _ => Finding::failure("eviction", format!("{policy} can evict a held lock"), advice),
+        _ if connection.config.allow_eviction == Some(true) => {
+            Finding::warning("eviction", format!("{policy} can evict a held lock"), advice)
+        }
+        _ => Finding::failure("eviction", format!("{policy} can evict a held lock, so only the cache works"), advice),
     }
 }
 
@@ -98,15 +105,15 @@ fn persistence(facts: &Facts, connection: &Connection) -> Option<Finding> {
             return Some(Finding::ok("persistence", "every write is on disk"));
         }
         (true, Some(fsync)) => {
-            format!("appendfsync is {fsync}, so a power cut can forget new locks")
+            format!("appendfsync is {fsync}, so a power cut can forget new sales and submissions")
         }
-        (true, None) => "appendfsync is unknown, so a power cut may forget new locks".into(),
-        (false, _) => "appendonly is off, so a restart forgets locks that are held".into(),
+        (true, None) => "appendfsync is unknown, so a power cut may forget new sales and submissions".into(),
+        (false, _) => "appendonly is off, so a restart forgets sales, submissions and tickets".into(),
     };
     Some(if connection.is_redlock() {
         Finding::ok("persistence", format!("{text}; Redlock allows for that"))
     } else {
-        Finding::warning("persistence", text, "set appendonly yes and appendfsync always, or check fences")
+        Finding::warning("persistence", text, "set appendonly yes and appendfsync always, unless locks are all that is kept here")
     })
 }
 

@@ -28,7 +28,7 @@ impl Session<'_> {
         if !PERIODS.contains(&period) {
             return Err(Failure::new(exit::USAGE, "--every must be from 1s to 366d"));
         }
-        let job = self.client.job(&self.args.name).keep_for(32 * DAY + period);
+        let job = self.client.job(&self.args.name);
         let is_first = tokio::select! {
             biased;
             signal = self.signals.request_to_end() => return Ok(Some(Ending::by(signal))),

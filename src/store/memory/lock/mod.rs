@@ -6,6 +6,7 @@
 mod holders;
 mod monitors;
 mod queue;
+mod reclaim;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,6 +26,8 @@ const PRIORITY_BAND: i64 = 1 << 40;
 pub(crate) trait Context {
     /// The time since 1970.
     fn now(&self) -> Duration;
+    /// What is left of the grace of a new run, during which nothing is granted.
+    fn grace_left(&self) -> Option<Duration>;
     fn reserve_fences(&mut self, holder: Token, proposed: u64, count: u32) -> Grant;
     /// Makes every later fence larger than `last`, which was issued elsewhere.
     fn raise_fences(&mut self, last: Fence);
@@ -56,7 +59,7 @@ pub(crate) struct Waiter {
     pub(crate) only_woken: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Lock {
     pub(crate) holders: Vec<Holder>,
     /// In order of service.
@@ -113,6 +116,9 @@ impl Lock {
 
     pub(crate) fn run(&mut self, step: &Step, store: &mut dyn Context) -> Reply {
         self.expire(store.now());
+        if let Some(reply) = store.grace_left().and_then(|left| self.run_in_grace(step, left, store)) {
+            return reply;
+        }
         let held = match step {
             Step::Acquire(request) => return Reply::Acquired(self.acquire(request, store)),
             Step::Inspect(max) => return Reply::Listing(self.inspect(*max, store.now())),
@@ -123,7 +129,7 @@ impl Lock {
             }
             Step::Renew(request) => self.extend(request.token, store.now() + request.ttl).is_some(),
             Step::Transfer(request) | Step::Release(Release::Park(request)) => self.transfer(request, store),
-            Step::Release(Release::Token(_, token)) => self.release(*token, false, store),
+            Step::Release(Release::Token(_, token)) => self.release(*token, false, store) || store.grace_left().is_some(),
             Step::Release(Release::AllBut(token, permits)) => self.reduce(*token, *permits, store),
             Step::Release(Release::Undo(token)) => self.release(*token, true, store),
             Step::Release(Release::Force(token)) => self.force_release(*token, store),
@@ -131,6 +137,7 @@ impl Lock {
             Step::Release(Release::ForceRedisson(_)) => false,
             Step::StoreFence(token, grant) => self.store_fence(*token, *grant, store),
             Step::Restore(request, _) => self.restore(request, store),
+            Step::Reclaim(request) => self.reclaim(request, store),
             Step::LookAhead => {
                 self.cut_disconnected(store);
                 true
@@ -219,7 +226,7 @@ impl Lock {
         true
     }
 
-    fn transfer(&mut self, Transfer { from, max_fence, to, ttl }: &Transfer, store: &mut dyn Context) -> bool {
+    fn transfer(&mut self, Transfer { from, max_fence, to, ttl, .. }: &Transfer, store: &mut dyn Context) -> bool {
         let deadline = store.now() + *ttl;
         if self.extend(to.token, deadline).is_some() {
             return true;

@@ -95,6 +95,16 @@ pub(crate) fn probe_name(prefix: &str) -> String {
     format!("{prefix}{RESERVED}:{{{}}}:probe", fastrand::u64(..))
 }
 
+/// One of the keys that may mark the runs of a server. A server has the first of them that it serves.
+pub(crate) fn marker_name(prefix: &str, number: u32) -> String {
+    format!("{prefix}{RESERVED}:{{{number}}}:run")
+}
+
+/// The index of deadlines that has this tag, on a server that evicts.
+pub(crate) fn index_name(prefix: &str, tag: u32) -> String {
+    format!("{prefix}{RESERVED}:{{{tag}}}:deadlines")
+}
+
 /// A SCAN pattern for the locks whose names match `pattern`. The prefix is
 /// text, not a pattern.
 pub(crate) fn scan_pattern(prefix: &str, pattern: &str) -> String {

@@ -8,5 +8,6 @@ pub(crate) mod keys;
 pub(crate) mod record_scripts;
 pub(crate) mod reply;
 pub(crate) mod script;
+pub(crate) mod server;
 pub(crate) mod slot;
 pub(crate) mod steps;

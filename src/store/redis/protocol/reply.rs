@@ -8,7 +8,7 @@ use super::hold;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::{
     Acquired, Busy, ForeignKey, Found, Grant, ListedHolder, ListedWaiter, Listing, Message, Monitored, OwnerHash,
-    Reported, Token,
+    Reply, Reported, Token,
 };
 
 pub(crate) fn unexpected(value: &Value) -> Error {
@@ -38,6 +38,19 @@ fn time_left(word: &str) -> Option<Option<Duration>> {
 
 fn grant(fence: &str, count: &str) -> Option<Grant> {
     Some(Grant { fence: fence.parse().ok()?, fence_count: count.parse().ok().filter(|&count| count > 0)? })
+}
+
+/// The replies that a step may have in place of its own, during a grace.
+pub(crate) fn in_grace(value: &Value) -> Option<Reply> {
+    match text(value)? {
+        "reclaimable" => Some(Reply::Reclaimable),
+        text => Some(Reply::Postponed(Duration::from_millis(text.strip_prefix("postponed ")?.parse().ok()?))),
+    }
+}
+
+/// Whether the reply says that a token holds a lock.
+pub(crate) fn says_held(value: &Value) -> bool {
+    matches!(value, Value::BulkString(text) if matches!(text[..], [b'0'..=b'9', ..] | [b'g', b'r', ..] | [b'o', b'k']))
 }
 
 pub(crate) fn acquired(value: &Value) -> Result<Acquired> {

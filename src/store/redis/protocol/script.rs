@@ -5,12 +5,18 @@ use std::sync::OnceLock;
 #[derive(Debug)]
 pub(crate) struct Script {
     pub(crate) source: &'static str,
+    /// It starts with `lua/server.lua`, and so takes [one more argument](super::server).
+    pub(crate) knows_server: bool,
     sha: OnceLock<String>,
 }
 
 impl Script {
     pub(crate) const fn new(source: &'static str) -> Self {
-        Self { source, sha: OnceLock::new() }
+        Self { source, knows_server: false, sha: OnceLock::new() }
+    }
+
+    pub(crate) const fn knowing_server(source: &'static str) -> Self {
+        Self { source, knows_server: true, sha: OnceLock::new() }
     }
 
     pub(crate) fn sha(&self) -> &str {
@@ -43,25 +49,37 @@ macro_rules! lock_reader {
             lazy!("load_string", lua!("lock/layouts/string")),
             lazy!("load_hash", lua!("lock/layouts/hash")),
             lazy!("load_zset", lua!("lock/layouts/zset")),
+            lazy!("load_keep_copies", lua!("eviction/layout"), "return keep_copies\n"),
             lua!("lock/lib/open"),
         )
     };
 }
 pub(crate) use lock_reader;
 
+/// The start of a script that reads or writes a lock key, and so its copy on a server that evicts.
+macro_rules! with_copies {
+    () => {
+        concat!(lua!("server"), lazy!("load_copies", lua!("lock/lib/clock", "eviction/index", "eviction/copies")))
+    };
+}
+pub(crate) use with_copies;
+
 /// Every lock step.
-pub(crate) static LOCK: Script = Script::new(concat!(
+pub(crate) static LOCK: Script = Script::knowing_server(concat!(
     lua!("lock/header"),
+    with_copies!(),
+    lua!("lock/lib/grace", "lock/lib/counter"),
     lazy!(
         "load_steps",
         lock_reader!(),
-        lua!("lock/lib/fence", "lock/lib/queue", "lock/lib/messages"),
+        lua!("eviction/revive", "lock/lib/info", "lock/lib/fence", "lock/lib/queue", "lock/lib/messages"),
         lua!("lock/lib/master", "lock/lib/redisson", "lock/lib/liveness", "lock/lib/serve"),
         lua!("lock/lib/monitors", "lock/lib/readers"),
         lua!("lock/steps/table", "lock/steps/acquire", "lock/steps/release", "lock/steps/renew"),
         lua!("lock/steps/transfer", "lock/steps/look_ahead", "lock/steps/store_fence", "lock/steps/restore"),
         lua!("lock/steps/force_release", "lock/steps/report", "lock/steps/inspect", "lock/steps/relabel"),
-        lua!("lock/steps/lock_unrecorded", "lock/steps/monitor", "lock/steps/reduce"),
+        lua!("lock/steps/lock_unrecorded", "lock/steps/monitor", "lock/steps/reduce", "lock/steps/reclaim"),
+        lua!("lock/steps/probe"),
         "return steps\n",
     ),
     lua!("lock/shortcuts/fence", "lock/shortcuts/lock", "lock/shortcuts/unlock", "lock/shortcuts/keep"),
@@ -77,5 +95,8 @@ pub(crate) static TRY_COMMANDS: Script = Script::new(lua!("try_commands"));
 /// Says which server ran it.
 pub(crate) static IDENTIFY: Script = Script::new(lua!("identify"));
 
-/// Fails on a server that would refuse a grant.
-pub(crate) static HEALTH: Script = Script::new(lua!("health"));
+/// Tells a client about one run of a server.
+pub(crate) static SURVEY: Script = Script::new(lua!("lock/lib/clock", "lock/lib/info", "eviction/index", "survey"));
+
+/// Deletes the keys of one slot whose time is up, on a server that evicts.
+pub(crate) static SWEEP: Script = Script::new(lua!("lock/lib/clock", "eviction/index", "eviction/sweep"));

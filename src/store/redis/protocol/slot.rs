@@ -38,6 +38,11 @@ impl Slot {
         Self(State::<XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16)
     }
 
+    /// The slot at this place, counting on from the last to the first.
+    pub(crate) fn at(index: usize) -> Self {
+        Self((index % SLOTS) as u16)
+    }
+
     pub(crate) fn index(self) -> usize {
         usize::from(self.0)
     }

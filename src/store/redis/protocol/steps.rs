@@ -6,7 +6,7 @@ use super::keys::Keys;
 use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
-    Acquire, IfBusy, Key, LockKind, Monitor, Order, Places, RecordKey, Release, Renew, Report, Restore, Step, Token,
+    Acquire, Hold, IfBusy, Key, LockKind, Monitor, Order, Places, RecordKey, Release, Renew, Report, Restore, Role, Step, Token,
     Transfer,
 };
 
@@ -55,7 +55,7 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         Step::Transfer(request) | Step::Release(Release::Park(request)) => {
             let (Transfer { from, max_fence, to, .. }, ttl) = (request, millis_up(request.ttl));
             let terms = max_fence.map_or_else(|| ttl.to_string(), |fence| format!("{ttl} {fence}"));
-            with_hold(with_token("transfer", from), to).arg(terms)
+            with_hold(with_token("transfer", from), to).arg(if request.is_resumption { terms + " ticket" } else { terms })
         }
         Step::Release(Release::Token(kind, token)) => with_token(Names::of(*kind).release, token),
         Step::Release(Release::AllBut(token, permits)) => with_token("reduce", token).number(*permits),
@@ -67,6 +67,9 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         }
         Step::Restore(Restore { hold, ttl, grant }, run_id) => {
             with_hold(call("restore"), hold).millis(*ttl).arg(format!("{} {} {run_id}", grant.fence, grant.last()))
+        }
+        Step::Reclaim(Restore { hold, ttl, grant }) => {
+            with_hold(call("reclaim"), hold).millis(*ttl).arg(format!("{} {}", grant.fence, grant.last()))
         }
         Step::LookAhead => call("look_ahead").arg(""),
         Step::Inspect(max) => inspect_page(key, *max, &Cursors::first()),
@@ -90,6 +93,12 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
 pub(crate) fn inspect_page(key: &Key, size: usize, Cursors { holders, waiters }: &Cursors) -> Call {
     let keys = Keys::of(key);
     with_three_keys("inspect", keys, &["waiting:", keys.name()]).number(size).arg(holders).arg(waiters)
+}
+
+/// Takes and frees the lock at `key`, which nobody else may know. It has a fence counter of its own.
+pub(crate) fn probe(key: &Key) -> Call {
+    let hold = Hold { token: Token::UNREADABLE, role: Role::new(LockKind::Mutex), grace: None };
+    with_three_keys("probe", Keys::of(key), &["probe:", key.name()]).arg_with(|out| hold::write(out, &hold, false))
 }
 
 /// The lock, its queue and one more helper key.

@@ -49,5 +49,5 @@ pub(crate) fn read_commit(reply: String, keys: &[String]) -> Option<Commit> {
         )),
         _ => return None,
     };
-    Some(Commit::Ran { receipt: reply, sums })
+    Some(Commit::Ran(sums))
 }

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use ::redis::Value;
 use bytes::Bytes;
-use futures_util::future::{self, BoxFuture, FutureExt};
-use sha1_smol::Sha1;
+use futures_util::future::{BoxFuture, FutureExt};
 
 use self::commit::check_keys;
 pub(crate) use self::commit::read_commit;
@@ -29,7 +28,7 @@ use crate::base::error::Result;
 use crate::base::fence::Fence;
 use crate::store::{
     Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, RecordKey, RecordStore, ServerId, Stored,
-    SubmissionResult, Tick, Token, Unconfirmed, Write, Written, extra_time_for,
+    SubmissionResult, Tick, Token, Write, Written, extra_time_for,
 };
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
@@ -75,23 +74,21 @@ impl Redis {
     }
 
     /// Sends a write that carries `bytes` of values, on a connection where they cannot delay a renewal.
-    fn send_bulk<T: 'static>(
+    pub(super) fn send_write<T: 'static>(
         &self,
-        call: Call,
+        request: Request,
         bytes: usize,
         read: impl FnOnce(Reply) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        let request = Request::script(call).on(Lane::Bulk).ranked(Rank::Finish).with_extra_time(extra_time_for(bytes));
+        let request = request.on(Lane::Bulk).ranked(Rank::Finish).with_extra_time(extra_time_for(bytes));
         let request = if bytes > MAX_SHARED_RESULT { request.alone() } else { request };
         self.transport.submit(request).map(|reply| read(reply?)).boxed()
     }
+}
 
-    /// Sends a small write, which counts only once the replicas that were asked for have it.
-    pub(super) fn send_confirmed<T: 'static>(&self, call: Call, read: fn(Reply) -> Result<T>) -> Pending<T> {
-        let lane = if self.waits_for_replicas { Lane::Confirmed } else { Lane::Bulk };
-        let reply = self.transport.submit(Request::script(call).on(lane).ranked(Rank::Finish));
-        reply.map(move |reply| read(reply?.confirmed()?)).boxed()
-    }
+/// Adds for how long a record is to be kept, where 0 is for good.
+pub(super) fn kept_for(call: Call, keep_for: Option<Duration>) -> Call {
+    call.millis(keep_for.unwrap_or_default())
 }
 
 /// A step of `idempotent_store.lua`, without its last two arguments.
@@ -130,57 +127,59 @@ impl RecordStore for Redis {
         let (word, body) = value.body.as_ref().map_or(("missing", &NO_BODY), |bytes| ("value", bytes));
         let call = as_holder(self.announcing(call(&scripts::CACHE_STORE, key), key), loader);
         let call = call.arg(word).millis(value.fresh_for).millis(value.keep_for).value(body);
-        self.send_bulk(if value.recalls_copies { recalling(call, key) } else { call }, body.len(), found)
+        // A loaded value that a failover loses is only loaded again.
+        let request = if value.recalls_copies { Request::confirmed(recalling(call, key)) } else { Request::script(call) };
+        self.send_write(request, body.len(), found)
     }
 
     fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found> {
-        self.send_bulk(as_holder(self.announcing(call(&scripts::CACHE_FAIL, key), key), loader).millis(span), 0, found)
+        let call = as_holder(self.announcing(call(&scripts::CACHE_FAIL, key), key), loader).millis(span);
+        self.send_write(Request::script(call), 0, found)
     }
 
     fn invalidate(&self, key: &RecordKey) -> Pending<Found> {
-        self.send_confirmed(recalling(call(&scripts::CACHE_INVALIDATE, key), key), found)
+        self.send_write(Request::confirmed(recalling(call(&scripts::CACHE_INVALIDATE, key), key)), 0, found)
     }
 
     fn forget(&self, key: &RecordKey, guard: GuardId) -> Pending<Found> {
-        self.send_confirmed(as_holder(call(&scripts::IDEMPOTENT_FORGET, key), guard), found)
+        self.send_write(Request::confirmed(as_holder(call(&scripts::IDEMPOTENT_FORGET, key), guard)), 0, found)
     }
 
     fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Stored> {
-        // With replicas, the lock is kept until they have confirmed the record.
-        let name = if result.may_release && !self.waits_for_replicas { "record_and_release" } else { "record" };
+        // A replica gets the record and the release together, so it has either the lock or the record.
+        let name = if result.may_release { "record_and_release" } else { "record" };
         let (head, body) =
             (submission_head(&result.fingerprint, result.body.is_some()), result.body.as_ref().unwrap_or(&NO_BODY));
         let call = record_step(name, key, result.worker, &head).millis(result.keep_for).value(body);
-        self.send_bulk(call, body.len(), |reply| match reply::text(&reply.value) {
+        self.send_write(Request::confirmed(call), body.len(), |reply| match reply::text(&reply.value) {
             Some("released") => Ok(Stored::AndReleased),
             _ => Ok(if found(reply)? == Found::Held { Stored::Yes } else { Stored::Refused }),
         })
     }
 
     fn probe(&self, key: &RecordKey, worker: GuardId) -> Pending<Found> {
-        self.send_bulk(record_step("record", key, worker, &[]).arg("").arg(""), 0, found)
+        self.send_write(Request::script(record_step("record", key, worker, &[]).arg("").arg("")), 0, found)
     }
 
     fn stamp(
         &self,
         key: &RecordKey,
         fence: Fence,
-        keep_for: Duration,
+        keep_for: Option<Duration>,
         write: Option<(Token, &Bytes)>,
     ) -> Pending<Written<Found>> {
-        let call = call(&scripts::FENCED, key).arg(format!("rl1 {:016}", fence.get())).millis(keep_for);
+        let call = kept_for(call(&scripts::FENCED, key).arg(format!("rl1 {:016}", fence.get())), keep_for);
         let read = |reply: Reply| Ok(Written { resent: reply.resent, outcome: found(reply)? });
-        match write {
-            Some((token, body)) => {
-                self.send_bulk(writer_field(token).iter().fold(call, Call::arg).value(body), body.len(), read)
-            }
-            None => self.send_confirmed(call, read),
-        }
+        let (call, bytes) = match write {
+            Some((token, body)) => (writer_field(token).iter().fold(call, Call::arg).value(body), body.len()),
+            None => (call, 0),
+        };
+        self.send_write(Request::lasting(call), bytes, read)
     }
 
-    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Duration) -> Pending<Tick> {
+    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Option<Duration>) -> Pending<Tick> {
         let call = call(&scripts::TAKE_TICK, key).number(tick.as_millis()).arg_with(|out| claim.write(out));
-        self.send_confirmed(call.millis(keep_for), |reply| match &reply.value {
+        self.send_write(Request::lasting(kept_for(call, keep_for)), 0, |reply| match &reply.value {
             Value::BulkString(word) if word == b"ahead" => Ok(Tick::TooEarly),
             _ => Ok(if found(reply)? == Found::Held { Tick::Won } else { Tick::Taken }),
         })
@@ -204,28 +203,10 @@ impl RecordStore for Redis {
         let call = as_holder(call, guard).number(deadline_ms).millis(window).arg(ops.join(" "));
         let call = writes.iter().flat_map(|write| &write.operands).fold(call, Call::value);
         let size = call.size();
-        self.send_bulk(call, size, move |Reply { value, resent, .. }| {
+        self.send_write(Request::lasting(call), size, move |Reply { value, resent, .. }| {
             let text = ::redis::from_redis_value_ref::<String>(&value).unwrap_or_default();
             let outcome = read_commit(text, &keys).ok_or_else(|| reply::unexpected(&value).after_sending(true))?;
             Ok(Written { outcome, resent })
         })
-    }
-
-    /// WAIT blocks its connection, which renewals share. So a value does not go that way, and this follows it.
-    fn confirm(&self, key: &RecordKey, write: Unconfirmed<'_>) -> Pending<Found> {
-        if !self.waits_for_replicas {
-            return future::ok(Found::Held).boxed();
-        }
-        let call = call(&scripts::CONFIRM, key);
-        let call = match write {
-            Unconfirmed::Submission { fingerprint, kept } => {
-                call.arg("head").arg(submission_head(fingerprint, kept).concat())
-            }
-            // A promoted replica may have the value from before, and the head does not tell them apart.
-            Unconfirmed::CachedValue(body) => call.arg("body").arg(Sha1::from(body).digest().to_string()).arg("sha1"),
-            Unconfirmed::FencedWrite(token) => writer_field(token).into_iter().fold(call, Call::arg),
-            Unconfirmed::Commit { receipt } => call.arg("head").arg(receipt),
-        };
-        self.send_confirmed(call, found)
     }
 }

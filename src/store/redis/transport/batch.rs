@@ -10,6 +10,7 @@ use super::profile::Profile;
 use super::request::{QueuedRequest, Work};
 use crate::store::redis::protocol::batch::{self as steps, Delivery};
 use crate::store::redis::protocol::call::Call;
+use crate::store::redis::protocol::server::ServerTerms;
 
 /// The most that the steps of one call may [cost](Call::cost), which is about a millisecond of the server's time.
 pub(super) const MAX_STEPS: usize = 32;
@@ -46,27 +47,28 @@ pub(super) fn identifies(batch: &[QueuedRequest]) -> bool {
     batch.iter().any(|queued| queued.request.identifies)
 }
 
-pub(super) fn command(batch: &[QueuedRequest], server: &Profile, with_source: bool) -> Cmd {
+pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTerms<'_>, with_source: bool) -> Cmd {
     let script = match &batch[0].request.work {
         Work::Script(call) => call.script,
         Work::Command(command) => return (**command).clone(),
         Work::Connect | Work::Reads { .. } => return redis::cmd("PING"),
     };
     let calls: Vec<&Call> = batch.iter().filter_map(QueuedRequest::call).collect();
-    let mut command = Cmd::with_capacity(6 + 7 * batch.len(), 64 + calls.iter().map(|call| call.size()).sum::<usize>());
+    let mut command = Cmd::with_capacity(8 + 7 * batch.len(), 128 + calls.iter().map(|call| call.size()).sum::<usize>());
     // Not SCRIPT LOAD, which some services deny and proxies cannot route.
     if with_source || batch.iter().any(|queued| queued.with_source) {
         command.arg("EVAL").arg(script.source);
     } else {
         command.arg("EVALSHA").arg(script.sha());
     }
+    let terms = if calls[0].is_on_a_lock() { terms } else { ServerTerms { markers: &[], ..terms } };
     if batch[0].is_step() {
         let delivery = match (server.sharded, batch[0].asking) {
             (false, _) => Delivery::Plain,
             (true, false) => Delivery::Shard,
             (true, true) => Delivery::Moving,
         };
-        steps::write(&mut command, &calls, delivery);
+        steps::write(&mut command, &calls, delivery, terms.markers);
         if identifies(batch) {
             steps::write_identify(&mut command);
         }
@@ -74,5 +76,6 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, with_source: bo
         command.arg(calls[0].key_count());
         calls[0].keys().chain(calls[0].args()).for_each(|word| command.write_arg(word));
     }
+    terms.write(&mut command, &calls);
     command
 }

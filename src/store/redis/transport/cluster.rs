@@ -33,6 +33,15 @@ pub(super) struct SlotMap {
     /// Masters and replicas, by address.
     nodes: HashMap<String, Arc<Node>>,
     masters: SlotRuns<Arc<Node>>,
+    /// By the address of the master.
+    shards: HashMap<String, Shard>,
+}
+
+struct Shard {
+    /// The master's node id.
+    id: Option<String>,
+    /// Those that are not flagged as failed.
+    replicas: Vec<ConnectionInfo>,
 }
 
 /// Slots `first..=last`, and their master followed by its replicas.
@@ -61,6 +70,15 @@ impl SlotMap {
         (!masters.is_empty()).then_some(masters)
     }
 
+    /// `None` unless the cluster has named it as a master.
+    pub(super) fn replicas_of(&self, master: &Endpoint) -> Option<Vec<ConnectionInfo>> {
+        self.shards.get(&master.source.to_string()).map(|shard| shard.replicas.clone())
+    }
+
+    pub(super) fn id_of(&self, master: &Endpoint) -> Option<String> {
+        self.shards.get(&master.source.to_string())?.id.clone()
+    }
+
     fn node(&mut self, seeds: &[Arc<Node>], info: ConnectionInfo) -> Arc<Node> {
         let address = info.addr().to_string();
         let seed = seeds.iter().find(|seed| seed.endpoint.source.to_string() == address).cloned();
@@ -87,14 +105,19 @@ impl SlotMap {
         Some(node)
     }
 
-    fn replace(&mut self, seeds: &[Arc<Node>], ranges: Vec<Range>) {
+    fn replace(&mut self, seeds: &[Arc<Node>], ranges: Vec<Range>) -> Changes {
         let listed = |address: &String| {
             ranges.iter().flat_map(|range| &range.servers).any(|info| info.addr().to_string() == *address)
         };
         self.nodes.retain(|address, _| listed(address));
-        let former = self.masters().unwrap_or_default();
+        let (former, kept) = (self.masters().unwrap_or_default(), self.nodes.len());
         self.masters = SlotRuns::default();
-        for Range { first, last, servers, .. } in ranges {
+        self.shards.clear();
+        for Range { first, last, servers, ids } in ranges {
+            if let Some((master, replicas)) = servers.split_first() {
+                let shard = Shard { id: ids.into_iter().next(), replicas: replicas.into() };
+                self.shards.insert(master.addr().to_string(), shard);
+            }
             let nodes: Vec<_> = servers.into_iter().map(|info| self.node(seeds, info)).collect();
             if let Some(master) = nodes.first() {
                 self.masters.set(first..=last, master.clone());
@@ -102,10 +125,18 @@ impl SlotMap {
         }
         // A demoted master keeps its subscribers, but the new one cannot count them.
         let present = self.masters().unwrap_or_default();
+        let mut changes = Changes { has_new_server: self.nodes.len() > kept, has_lost_a_master: false };
         for demoted in former.iter().filter(|node| !present.iter().any(|master| Arc::ptr_eq(master, node))) {
             demoted.endpoint.redial.send_replace(());
+            changes.has_lost_a_master = true;
         }
+        changes
     }
+}
+
+struct Changes {
+    has_new_server: bool,
+    has_lost_a_master: bool,
 }
 
 /// A node that does not know its host means "the one you asked".
@@ -151,6 +182,13 @@ async fn ranges_at(transport: &Arc<Transport>, node: Arc<Node>) -> Result<Vec<Ra
     .ok_or_else(|| unexpected(&value))
 }
 
+/// Whether `witness` names the node with this id as a master, and with fewer replicas than this client waits for.
+pub(super) async fn is_short_of_replicas_at(transport: &Arc<Transport>, witness: &Arc<Node>, id: &str) -> Result<bool> {
+    let ranges = ranges_at(transport, witness.clone()).await?;
+    let range = ranges.iter().find(|range| range.ids.first().is_some_and(|master| master == id));
+    Ok(range.is_some_and(|range| range.servers.len() <= transport.replicas_needed(Slot::at(range.first)) as usize))
+}
+
 /// Fails if a seed that answers promptly is no cluster node, or two of them know no node in common.
 /// Clients could otherwise take one lock in two places.
 pub(super) async fn check_seeds(transport: &Arc<Transport>) -> Result<()> {
@@ -188,17 +226,27 @@ pub(super) async fn refresh(transport: &Arc<Transport>) -> Result<()> {
         .flat_map(|range| &range.servers)
         .all(|info| Some(info.addr()) == ranges[0].servers.first().map(ConnectionInfo::addr));
     if !(lone && first_time && transport.seeds.len() == 1) {
-        transport.map.write().replace(&transport.seeds, ranges);
+        let changes = transport.map.write().replace(&transport.seeds, ranges);
+        if changes.has_new_server {
+            transport.clocks.servers_changed.notify_one();
+        }
+        // The client may have no connection to the successor yet, by which to notice its grace.
+        if changes.has_lost_a_master {
+            transport.activity.reclaim_holds();
+        }
     }
     Ok(())
 }
 
-/// Refreshes the map whenever something fails, and now and then regardless.
+/// Refreshes the map whenever something fails, and now and then while the client is active.
 pub(super) async fn follow(transport: Arc<Transport>) {
     loop {
         let requested = transport.topology_check.notified();
         let denied = refresh(&transport).await.is_err_and(|error| !error.is_transient());
         tokio::time::sleep(if denied { MAX_BETWEEN_REFRESHES / 10 } else { MIN_BETWEEN_REFRESHES }).await;
-        let _ = tokio::time::timeout(MAX_BETWEEN_REFRESHES, requested).await;
+        tokio::select! {
+            () = requested => {}
+            () = tokio::time::sleep(MAX_BETWEEN_REFRESHES).then(|()| transport.activity.until_active()) => {}
+        }
     }
 }

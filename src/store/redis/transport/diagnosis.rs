@@ -7,16 +7,18 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use redis::{Cmd, FromRedisValue, InfoDict, Value};
+use redis::{Cmd, ConnectionInfo, FromRedisValue, InfoDict, Value};
 use tokio::time::Instant;
 
 use super::dial::within;
 use super::driver::Connection;
+use super::knowledge::witnesses;
 use super::node::Endpoint;
 use super::profile::{self, Profile};
 use super::pubsub::PubSubConnection;
 use super::request::Lane;
 use super::router::Transport;
+use super::url::moved_to;
 use super::{failure, listener};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::redis::protocol::script::TRY_COMMANDS;
@@ -45,6 +47,10 @@ pub struct Facts {
     pub no_messages: Option<Error>,
     /// Seconds that its clock is ahead of this machine's, give or take a round trip.
     pub clock_ahead: Option<f64>,
+    /// The same for each of its replicas that answers, with the replica's address.
+    pub replica_clocks: Vec<(String, f64)>,
+    /// Whether it cannot tell that its replicas have a write.
+    pub lacks_wait: bool,
     /// Its `appendfsync` setting.
     pub append_fsync: Option<String>,
     info: Option<InfoDict>,
@@ -80,15 +86,16 @@ impl Transport {
     }
 
     async fn examine(&self, endpoint: &Arc<Endpoint>) -> Result<Facts> {
-        // As for a server that is known, so that one which forbids a command gets its whole list.
-        let known = Some(Arc::default());
-        let (connection, profile) = profile::connect(&endpoint.source, &self.settings, known, Lane::Locks).await?;
+        // There is no survey, so that a server which forbids a command gets its whole list.
+        let (connection, profile) = profile::dial_and_probe(&endpoint.source, &self.settings, None, Lane::Locks).await?;
         let mut server = Probe { connection, probe: self.probe_name_on(endpoint), profile };
         let asked = Instant::now();
         server.ask(&redis::cmd("PING")).await?;
         let round_trip = asked.elapsed();
         let (denied, clock_ahead, no_publish) = server.try_commands().await?;
         let info = server.ask_if_allowed(&["INFO"]).await?;
+        let lacks_wait = server.ask_if_allowed::<u32>(&["WAIT", "0", "1"]).await?.is_none();
+        let replica_clocks = self.replica_clocks(endpoint, info.as_ref()).await?;
         let fsync: Option<(String, String)> = server.ask_if_allowed(&["CONFIG", "GET", "appendfsync"]).await?;
         Ok(Facts {
             round_trip,
@@ -96,9 +103,30 @@ impl Transport {
             denied,
             no_messages: self.try_messages(endpoint, &server.profile, &server.probe).await.err().or(no_publish),
             clock_ahead,
+            replica_clocks,
+            lacks_wait,
             append_fsync: fsync.map(|(_, value)| value),
             info,
         })
+    }
+
+    /// The replicas are those that Sentinel or the Cluster names, or else those that the master lists in its `info`.
+    async fn replica_clocks(&self, endpoint: &Endpoint, info: Option<&InfoDict>) -> Result<Vec<(String, f64)>> {
+        let master = endpoint.source.locate().await?;
+        let listed = |index: u32| {
+            let line: String = info?.get(&format!("slave{index}"))?;
+            let field = |name| line.split(',').find_map(|pair| pair.strip_prefix(name));
+            Some(moved_to(master.as_ref()?, field("ip=")?, field("port=")?.parse().ok()?))
+        };
+        let named = self.named_replicas(endpoint).filter(|named| !named.is_empty());
+        let replicas = named.unwrap_or_else(|| (0..).map_while(listed).collect());
+        let clock_of = async |replica: &ConnectionInfo| {
+            let limit = self.settings.request_timeout / 2;
+            let ((seconds, micros), sent) = witnesses::ask::<(f64, f64)>(replica, &self.settings, &["TIME"], limit).await?;
+            let here = (SystemTime::now() - sent.elapsed() / 2).duration_since(SystemTime::UNIX_EPOCH).ok()?;
+            Some((replica.addr().to_string(), seconds + micros / 1e6 - here.as_secs_f64()))
+        };
+        Ok(join_all(replicas.iter().map(clock_of)).await.into_iter().flatten().collect())
     }
 
     async fn try_messages(&self, endpoint: &Endpoint, profile: &Profile, channel: &str) -> Result<()> {

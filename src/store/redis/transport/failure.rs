@@ -3,17 +3,19 @@
 //! It goes by the text, because an error from inside a script loses its code,
 //! and is worded differently by each server version.
 
-use redis::{ConnectionAddr, RedisError, ServerError};
+use redis::{ConnectionAddr, RedisError, ServerError, Value};
 
 use crate::base::error::{Error, ErrorKind};
 
 const REPLICA: &str = "is a read-only replica";
+const WAIT_ON_A_REPLICA: &str = "WAIT cannot be used with";
 
 pub(super) const KEY_HAS_MOVED: &str = "non local key";
-pub(super) const NOT_FROM_SCRIPTS: &str = "not allowed from script";
+pub(super) const CROWDED: &str = "max number of clients";
+const NOT_FROM_SCRIPTS: &str = "not allowed from script";
 
 const CAUSES: &[(&[&str], ErrorKind, &str)] = &[
-    (&["max number of clients"], ErrorKind::Unavailable, "has too many clients"),
+    (&[CROWDED], ErrorKind::Unavailable, "has too many clients"),
     (&["NOAUTH", "Authentication required"], ErrorKind::Denied, "needs a password"),
     (
         &["without any password configured", "no password is set"],
@@ -65,7 +67,7 @@ const CAUSES: &[(&[&str], ErrorKind, &str)] = &[
         "denied a command that is needed",
     ),
     (&["OOM "], ErrorKind::Unavailable, "is out of memory"),
-    (&["READONLY"], ErrorKind::Unavailable, REPLICA),
+    (&["READONLY", WAIT_ON_A_REPLICA], ErrorKind::Unavailable, REPLICA),
     (&[KEY_HAS_MOVED, "TRYAGAIN"], ErrorKind::Unavailable, "is moving the lock's slot"),
     (&["CLUSTERDOWN", "cluster is down"], ErrorKind::Unavailable, "says that the cluster is down"),
     (&["NOREPLICAS", "MISCONF", "MASTERDOWN", "LOADING", "BUSY"], ErrorKind::Unavailable, "is not accepting writes"),
@@ -91,7 +93,7 @@ fn describe(server: &str, text: &str, otherwise: &str) -> Error {
         .find(|(signs, ..)| signs.iter().any(|sign| text.contains(sign)))
         .map_or((ErrorKind::Unavailable, otherwise), |&(_, kind, cause)| (kind, cause));
     let mut error = Error::new(kind, format!("Redis at {server} {cause} ({text})"));
-    error.from_replica = text.contains("READONLY");
+    error.from_replica = text.contains("READONLY") || text.contains(WAIT_ON_A_REPLICA);
     error
 }
 
@@ -105,6 +107,21 @@ pub(super) fn leaves_doubt(error: &ServerError) -> bool {
     let text = text_of(error);
     let mut known = CAUSES.iter().flat_map(|(signs, ..)| *signs).chain(NEVER_RUN);
     !known.any(|sign| text.contains(sign))
+}
+
+/// Whether a key that the request named is on another node of a cluster.
+pub(super) fn is_redirect(answer: &Value) -> bool {
+    matches!(answer, Value::ServerError(error) if matches!(error.code(), "MOVED" | "ASK"))
+}
+
+/// Whether the server is at `maxclients`.
+pub(super) fn is_crowded(error: &ServerError) -> bool {
+    text_of(error).contains(CROWDED)
+}
+
+/// Whether this answer to WAIT means that the server will never run it.
+pub(super) fn lacks_wait(error: &ServerError) -> bool {
+    from_server("", error).kind() == ErrorKind::Denied
 }
 
 pub(super) fn from_server(server: &str, error: &ServerError) -> Error {

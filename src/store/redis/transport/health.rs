@@ -1,20 +1,17 @@
-//! Tries a write on every master, over the connections that locks use.
+//! Takes and frees a lock on every master, over the connections that locks use.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::knowledge::clocks::MAX_ALLOWANCE;
 use super::node::Node;
-use super::request::{Lane, Rank, Reply, Request};
+use super::request::{Rank, Request};
 use super::router::Transport;
 use crate::base::error::Error;
-use crate::store::Checked;
-use crate::store::redis::protocol::call::Call;
-use crate::store::redis::protocol::script::HEALTH;
-use crate::store::redis::protocol::slot::Slot;
+use crate::store::redis::protocol::steps;
+use crate::store::{Checked, Key};
 
 impl Transport {
     /// It ends within the request timeout.
@@ -29,23 +26,28 @@ impl Transport {
         checked
     }
 
-    async fn check_one(self: &Arc<Self>, node: &Node, deadline: Instant) -> Checked {
-        let (settings, key) = (&self.settings, self.probe_name_on(&node.endpoint));
-        let call = Call::without_keys(&HEALTH, Slot::of(&key)).key(&key).number(u8::from(settings.quorum_member));
-        let lane = if settings.min_replicas > 0 { Lane::Confirmed } else { Lane::Locks };
+    async fn check_one(self: &Arc<Self>, node: &Arc<Node>, deadline: Instant) -> Checked {
+        let (settings, name) = (&self.settings, self.probe_name_on(&node.endpoint));
+        let call = steps::probe(&Key::new(&settings.prefix, &name[settings.prefix.len()..]));
+        // By default a replica that is missing makes it degraded, and with a fixed count it makes it down.
+        let request = if settings.min_replicas > Some(0) { Request::confirmed(call) } else { Request::script(call) };
         // A client's own backlog says nothing against the server.
-        let request = Request::script(call).on(lane).ranked(Rank::Renewal);
+        let mut request = request.ranked(Rank::Renewal).alone();
+        request.identifies = settings.quorum_member;
         let sent = Instant::now();
         let reply = timeout_at(deadline, self.submit_to(node, request)).await;
         let (address, round_trip) = (node.endpoint.source.to_string(), sent.elapsed());
-        let reply = match reply.unwrap_or_else(|_| Err(Error::silent(&address))).and_then(Reply::confirmed) {
+        let reply = match reply.unwrap_or_else(|_| Err(Error::silent(&address))) {
             Ok(reply) => reply,
             Err(error) => return Checked::new(address, Err(error)),
         };
         let mut checked = Checked::new(address, Ok(round_trip));
-        if let Value::Int(seconds @ 1..) = reply.value {
-            // Redis gives the difference of two whole seconds, which can be up to one too many.
-            checked.uptime = Some(Duration::from_secs(seconds.unsigned_abs() - 1));
+        checked.uptime = reply.instance.uptime;
+        if let Some(why) = reply.server.run.weakness(settings) {
+            checked.degrade(&why);
+        }
+        if self.clocks.spread() > MAX_ALLOWANCE {
+            checked.degrade("is among servers whose clocks are over a minute apart, which leases do not allow for");
         }
         if round_trip > settings.request_timeout / 4 {
             checked.degrade("took over a quarter of the request timeout to answer");

@@ -179,6 +179,11 @@ impl Listener {
             }
             if Instant::now() >= next_ping {
                 pinged = Instant::now();
+                // Subscriptions that only linger need no proof, and an idle client sends nothing.
+                if self.entries.values().all(|entry| entry.subscription.state.is_unused_for(Duration::ZERO)) {
+                    self.subscribe_due(&connection).await?;
+                    continue;
+                }
                 self.exchange(connection.clone().ping()).await?;
                 let live = self.entries.values().filter(|entry| entry.subscription.state.is_live());
                 live.for_each(|entry| entry.subscription.state.note_alive(pinged));

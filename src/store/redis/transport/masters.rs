@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use redis::ConnectionInfo;
 
 use super::cluster;
+use super::dial::Source;
 use super::node::{Endpoint, Node};
 use super::profile::Profile;
 use super::request::{Lane, Request};
@@ -49,6 +51,31 @@ impl Transport {
             }
         }
         self.servers_of(&Vec::from_iter(slots.into_values())).await
+    }
+
+    /// Whether any slot is routed there.
+    pub(super) fn is_master(&self, endpoint: &Arc<Endpoint>) -> bool {
+        let masters = self.map.read().masters();
+        masters.unwrap_or_default().iter().any(|node| Arc::ptr_eq(&node.endpoint, endpoint))
+            || self.routes_to(Slot::default(), endpoint)
+    }
+
+    /// The replicas of a master that Sentinel or the Cluster names, and does not flag as down. It is `None` if neither
+    /// speaks of this master.
+    pub(super) fn named_replicas(&self, master: &Endpoint) -> Option<Vec<ConnectionInfo>> {
+        match &master.source {
+            Source::Master(sentinels) => Some(sentinels.servers().get(1..)?.into()),
+            _ => self.map.read().replicas_of(master),
+        }
+    }
+
+    /// Every master and replica that Sentinel or the Cluster names.
+    pub(super) fn named_servers(&self) -> Vec<ConnectionInfo> {
+        if let Source::Master(sentinels) = &self.seeds[0].endpoint.source {
+            return sentinels.servers();
+        }
+        let address = |node: &Arc<Node>| if let Source::Fixed(info) = &node.endpoint.source { Some(info.clone()) } else { None };
+        self.map.read().nodes().iter().filter_map(address).collect()
     }
 
     /// A name in one of that node's slots.

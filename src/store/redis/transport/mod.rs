@@ -3,7 +3,8 @@
 //!
 //! [`Transport::submit`] queues a request at once, without waiting, so requests
 //! on one lock keep the order in which they were made. The router picks a
-//! node; each node has a link for each [`Lane`], and a listener for messages.
+//! node; each node has a link for each [`Lane`], and listeners for messages.
+//! What the client [knows](knowledge) of each master decides when a request may run, and when it counts.
 //! A request may reach Redis twice, and its [`Reply`] says when it might have.
 
 mod batch;
@@ -14,6 +15,7 @@ mod dial;
 mod driver;
 mod failure;
 mod health;
+mod knowledge;
 mod link;
 mod listener;
 mod login;
@@ -54,7 +56,10 @@ use crate::store::Provider;
 pub(crate) struct Settings {
     pub(crate) prefix: Arc<str>,
     pub(crate) request_timeout: Duration,
-    pub(crate) min_replicas: u32,
+    /// `None` is as many as the master is known to have.
+    pub(crate) min_replicas: Option<u32>,
+    pub(crate) restart_grace: Duration,
+    pub(crate) allow_eviction: bool,
     pub(crate) polling_only: bool,
     pub(crate) messages_url: Option<Url>,
     pub(crate) certificates: Certificates,

@@ -1,12 +1,13 @@
-//! One server: the queues of its links and of its listener, each started on first use.
+//! One server: the queues of its links and of its listeners, each started on first use.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 
 use super::dial::Source;
+use super::knowledge::heartbeat;
 use super::profile::Profile;
 use super::request::QueuedRequest;
 use super::router::Transport;
@@ -24,6 +25,8 @@ pub(super) struct Endpoint {
     pub(super) backlog_moved: Mutex<Option<Instant>>,
     /// Changes when every connection must be dropped and dialled again.
     pub(super) redial: watch::Sender<()>,
+    /// Tells the heartbeat that the server has closed a connection.
+    pub(super) closed: Notify,
 }
 
 impl Endpoint {
@@ -38,25 +41,32 @@ impl Endpoint {
 
 pub(super) struct Node {
     pub(super) endpoint: Arc<Endpoint>,
-    links: [OnceLock<mpsc::UnboundedSender<QueuedRequest>>; 4],
-    listener: OnceLock<mpsc::UnboundedSender<Arc<ChannelSubscription>>>,
+    links: [OnceLock<mpsc::UnboundedSender<QueuedRequest>>; 3],
+    /// The client's own channels have the second, since a server closes the connection of a paused client that others
+    /// flood with messages, and that would look like the client's death.
+    listeners: [OnceLock<mpsc::UnboundedSender<Arc<ChannelSubscription>>>; 2],
+    heartbeat: Once,
 }
 
 impl Node {
     pub(super) fn new(source: Source, redial: watch::Sender<()>) -> Arc<Self> {
         let endpoint =
-            Arc::new(Endpoint { source, profile: Mutex::new(None), backlog_moved: Mutex::new(None), redial });
-        Arc::new(Self { endpoint, links: Default::default(), listener: OnceLock::new() })
+            Arc::new(Endpoint { source, profile: Mutex::new(None), backlog_moved: Mutex::new(None), redial, closed: Notify::new() });
+        Arc::new(Self { endpoint, links: Default::default(), listeners: Default::default(), heartbeat: Once::new() })
     }
 
     /// If the link's task is gone the request is dropped, which its caller sees as `Closed`.
-    pub(super) fn send(&self, transport: &Arc<Transport>, queued: QueuedRequest) {
+    pub(super) fn send(self: &Arc<Self>, transport: &Arc<Transport>, queued: QueuedRequest) {
         let lane = queued.request.lane;
-        let link = self.links[lane as usize].get_or_init(|| link::start(transport, &self.endpoint, lane));
+        let link = self.links[lane as usize].get_or_init(|| {
+            self.heartbeat.call_once(|| heartbeat::start(transport, self));
+            link::start(transport, &self.endpoint, lane)
+        });
         let _ = link.send(queued);
     }
 
     pub(super) fn listen(&self, transport: &Arc<Transport>, subscription: Arc<ChannelSubscription>) {
-        let _ = self.listener.get_or_init(|| listener::start(transport, &self.endpoint)).send(subscription);
+        let listener = &self.listeners[usize::from(subscription.channel.is_own)];
+        let _ = listener.get_or_init(|| listener::start(transport, &self.endpoint)).send(subscription);
     }
 }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use redis::{InfoDict, RedisResult, Value};
 
-use super::dial::Source;
+use super::dial::{self, Source};
 use super::driver::Connection;
+use super::knowledge::Run;
+use super::knowledge::survey::{self, Survey};
 use super::request::Lane;
 use super::{Settings, failure};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -28,7 +30,18 @@ pub(crate) struct Profile {
     pub(super) denies_plain_reads: bool,
     /// A proxy that closes the connection on a command that it does not know.
     pub(super) hangs_up: bool,
-    /// The version that it reports, if that is before 6.2. Some that imitate Redis can do more than theirs says.
+    /// It is a replica in a cluster, so it has no slots until it is promoted.
+    pub(super) is_replica: bool,
+    /// It would go on taking writes as a replica, so only WAIT shows at once that it has been demoted.
+    pub(super) writes_as_a_replica: bool,
+    pub(super) lacks_wait: bool,
+    /// The key that marks the runs of each server at the other end.
+    pub(super) markers: Vec<String>,
+    /// What those servers said when the connection was made.
+    pub(super) surveys: Vec<Survey>,
+    /// The transport fills this in when it [learns](super::Transport::learn) of the connection.
+    pub(crate) run: Arc<Run>,
+    /// The version that it reports, if that is before 6.0. Some that imitate Redis can do more than theirs says.
     old_version: Option<(u32, u32)>,
 }
 
@@ -49,6 +62,11 @@ impl Profile {
         (self.single || self.cluster) && !self.denies_plain_reads
     }
 
+    /// Whether a script may name keys of any slot beside its first. A proxy that hangs up looks only at the first.
+    pub(super) fn takes_any_keys(&self) -> bool {
+        self.single || self.hangs_up
+    }
+
     pub(super) fn sharding(&self) -> Sharding {
         match (self.single, self.hangs_up) {
             (true, _) => Sharding::None,
@@ -58,20 +76,61 @@ impl Profile {
     }
 }
 
-/// Dials and probes. `known` is what the last connection found.
+/// Dials, probes and surveys. `known` is what the last connection found.
 pub(super) async fn connect(
     source: &Source,
     settings: &Settings,
     known: Option<Arc<Profile>>,
     lane: Lane,
 ) -> Result<(Connection, Profile)> {
+    let (mut connection, mut profile) = dial_and_probe(source, settings, known.as_deref(), lane).await?;
+    let surveyed = first_survey(&mut connection, &mut profile, settings, known.as_deref()).await;
+    surveyed.map_err(|error| failure::from_client(&profile.address, error))??;
+    Ok((connection, profile))
+}
+
+/// The outer error is the connection's; the inner one, a server that will not do.
+async fn first_survey(
+    connection: &mut Connection,
+    server: &mut Profile,
+    settings: &Settings,
+    known: Option<&Profile>,
+) -> RedisResult<Result<()>> {
+    server.markers = survey::find_markers(connection, server, &settings.prefix).await?;
+    let mut questions = redis::pipe();
+    for command in survey::commands(server, settings, known.map(|known| &*known.run)) {
+        questions.add_command(command);
+    }
+    let answers = connection.send_packed_commands(&questions, 0, questions.len()).await?;
+    let surveys = answers.iter().filter_map(|answer| Survey::read(&server.address, answer).transpose()).collect();
+    server.surveys = match (surveys, not_ready(&server.address, &answers)) {
+        (Ok(surveys), None) => surveys,
+        (Err(error), _) | (_, Some(error)) => return Ok(Err(error)),
+    };
+    if let Some(error) = server.surveys.iter().find_map(|survey| odd_role(&server.address, survey.role.as_deref()?)) {
+        return Ok(Err(error));
+    }
+    server.lacks_wait = server.hangs_up;
+    if !server.hangs_up && !server.is_replica && settings.min_replicas.is_none() && server.surveys.iter().any(Survey::may_have_replicas) {
+        let answer = connection.send_packed_command(redis::cmd("WAIT").arg(0).arg(1)).await?;
+        server.lacks_wait = matches!(&answer, Value::ServerError(error) if failure::lacks_wait(error));
+    }
+    Ok(Ok(()))
+}
+
+pub(super) async fn dial_and_probe(
+    source: &Source,
+    settings: &Settings,
+    known: Option<&Profile>,
+    lane: Lane,
+) -> Result<(Connection, Profile)> {
     let mut connection = source.dial(settings, lane).await?;
-    if let Ok(profile) = probe(&mut connection, source, settings, known.as_deref()).await {
+    if let Ok(profile) = probe(&mut connection, source, settings, known).await {
         return Ok((connection, profile?));
     }
     // A network that resets connections for a while must not be taken for a proxy. So this time the probe follows a PING.
     let mut connection = dial_and_ping(source, settings, lane).await?;
-    if let Ok(profile) = probe(&mut connection, source, settings, known.as_deref()).await {
+    if let Ok(profile) = probe(&mut connection, source, settings, known).await {
         return Ok((connection, profile?));
     }
     // Some proxies hang up on any command that they do not know. Assume the least.
@@ -79,7 +138,7 @@ pub(super) async fn connect(
     if settings.several_seeds {
         return Err(no_cluster(&address));
     }
-    if settings.min_replicas > 0 {
+    if settings.min_replicas > Some(0) {
         let answer = connection.send_packed_command(redis::cmd("WAIT").arg(0).arg(1)).await;
         answer.map_err(|error| {
             Error::unsupported(format!("min_replicas needs WAIT, which the proxy at {address} does not pass on"))
@@ -91,11 +150,12 @@ pub(super) async fn connect(
 
 async fn dial_and_ping(source: &Source, settings: &Settings, lane: Lane) -> Result<Connection> {
     let (mut connection, address) = (source.dial(settings, lane).await?, source.to_string());
-    let pong = connection.send_packed_command(&redis::cmd("PING")).await.map_err(|error| match source {
-        Source::Fixed(info) => failure::from_greeting(info.addr(), error),
-        _ => failure::from_client(&address, error),
-    })?;
-    check_login(&address, &pong).map(|()| connection)
+    let error = match (connection.send_packed_command(&redis::cmd("PING")).await, source.locate().await?) {
+        (Ok(pong), _) => return check_login(&address, &pong).map(|()| connection),
+        (Err(error), Some(info)) => return Err(dial::explain_refusal(&info, error).await),
+        (Err(error), None) => error,
+    };
+    Err(failure::from_client(&address, error))
 }
 
 /// The outer error is the connection's; the inner one, a server that will not do.
@@ -111,7 +171,7 @@ async fn probe(
         questions.cmd("PUBLISH").arg(probe_name(&settings.prefix)).arg("");
     }
     let answers = connection.send_packed_commands(&questions, 0, questions.len()).await?;
-    if let Some(error) = not_ready(source, &answers) {
+    if let Some(error) = not_ready(&source.to_string(), &answers) {
         return Ok(Err(error));
     }
     let mut profile = match read_info(source, settings, answers.first().unwrap_or(&Value::Nil)) {
@@ -119,10 +179,17 @@ async fn probe(
         refused => return Ok(refused),
     };
     profile.can_publish = matches!(answers.get(1), Some(Value::Int(_)));
+    if is_garnet(&answers[0]) && setting(connection, "lua-transaction-mode").await?.as_deref() != Some("yes") {
+        return Ok(Err(Error::unsupported(format!(
+            "the server at {} is Garnet, whose scripts are atomic only with --lua-transaction-mode, and it does not show \
+             that to be on",
+            profile.address
+        ))));
+    }
     if settings.several_seeds && !profile.cluster && !acts_as_cluster(connection, &settings.prefix).await? {
         return Ok(Err(no_cluster(&profile.address)));
     }
-    if (known.is_none() || profile.old_version.is_some())
+    if profile.old_version.is_some()
         && let Some(error) = try_basics(connection, &profile, &settings.prefix).await?
     {
         return Ok(Err(error));
@@ -131,13 +198,32 @@ async fn probe(
         let proven = known.is_some_and(|known| known.single && known.run_id == profile.run_id);
         profile.single = proven || {
             let answers = identify(connection, &settings.prefix).await?;
-            if let Some(error) = not_ready(source, &answers) {
+            if let Some(error) = not_ready(&source.to_string(), &answers) {
                 return Ok(Err(error));
             }
             answers.iter().all(|answer| matches!(answer, Value::BulkString(id) if id == run_id.as_bytes()))
         };
     }
+    if profile.single {
+        profile.writes_as_a_replica = setting(connection, "replica-read-only").await?.as_deref() == Some("no");
+    }
     Ok(Ok(profile))
+}
+
+/// `None` if the server does not show it.
+async fn setting(connection: &mut Connection, name: &str) -> RedisResult<Option<String>> {
+    let answer = connection.send_packed_command(redis::cmd("CONFIG").arg("GET").arg(name)).await?;
+    Ok(redis::from_redis_value::<(String, String)>(answer).ok().map(|(_, value)| value))
+}
+
+fn is_garnet(info: &Value) -> bool {
+    redis::from_redis_value_ref::<InfoDict>(info).is_ok_and(|info| info.contains_key(&"garnet_version"))
+}
+
+/// A server that is neither a master nor a replica, such as an active replica of KeyDB, grants beside its peers.
+fn odd_role(address: &str, role: &str) -> Option<Error> {
+    let error = || Error::unsupported(format!("Redis at {address} has the role {role:?}, and locks need a sole master"));
+    (!matches!(role, "master" | "slave" | "replica")).then(error)
 }
 
 fn no_cluster(address: &str) -> Error {
@@ -158,40 +244,30 @@ async fn acts_as_cluster(connection: &mut Connection, prefix: &str) -> RedisResu
     })
 }
 
-/// Why no lock could work here, if a script shows that. A script's own error would not name the command.
+/// Why no lock could work on a server with an old version, if a script shows that. A script's own error would not name the command.
 async fn try_basics(connection: &mut Connection, server: &Profile, prefix: &str) -> RedisResult<Option<Error>> {
     // A cluster node runs the script only for the keys that it owns.
-    let (calls, keys) = match (server.cluster, server.old_version) {
-        (false, _) => (1, 1),
-        (true, None) => (1, 0),
-        (true, Some(_)) => (PROOF_KEYS, 1),
-    };
+    let calls = if server.cluster { PROOF_KEYS } else { 1 };
     let mut questions = redis::pipe();
     for _ in 0..calls {
-        questions.cmd("EVAL").arg(lua!("try_basics")).arg(keys).arg((keys > 0).then(|| probe_name(prefix)));
+        questions.cmd("EVAL").arg(lua!("try_basics")).arg(1).arg(probe_name(prefix));
     }
     let address = &server.address;
     Ok(connection.send_packed_commands(&questions, 0, calls).await?.iter().find_map(|answer| {
         let answer = redis::from_redis_value_ref::<String>(answer).ok()?;
         let (command, why) = answer.split_once(' ')?;
-        if why.contains(failure::NOT_FROM_SCRIPTS) {
-            return Some(Error::new(
-                ErrorKind::Denied,
-                format!("Redis at {address} does not let scripts call {command} ({why})"),
-            ));
-        }
         let (major, minor) = server.old_version.filter(|_| !why.contains("OOM "))?;
         Some(Error::unsupported(format!(
-            "Redis at {address} is version {major}.{minor}, and lacks what 6.2 or later has ({command}: {why})"
+            "Redis at {address} is version {major}.{minor}, and lacks what 6.0 or later has ({command}: {why})"
         )))
     }))
 }
 
 /// A refusal that will pass must not be taken for what the server allows.
-fn not_ready(source: &Source, answers: &[Value]) -> Option<Error> {
+fn not_ready(address: &str, answers: &[Value]) -> Option<Error> {
     answers.iter().find_map(|answer| match answer {
         Value::ServerError(error) if matches!(error.code(), "BUSY" | "LOADING" | "MASTERDOWN") => {
-            Some(failure::from_server(&source.to_string(), error))
+            Some(failure::from_server(address, error))
         }
         _ => None,
     })
@@ -199,7 +275,7 @@ fn not_ready(source: &Source, answers: &[Value]) -> Option<Error> {
 
 fn check_login(address: &str, answer: &Value) -> Result<()> {
     match answer {
-        Value::ServerError(error) if matches!(error.code(), "NOAUTH" | "DENIED") => {
+        Value::ServerError(error) if matches!(error.code(), "NOAUTH" | "DENIED") || failure::is_crowded(error) => {
             Err(failure::from_server(address, error))
         }
         _ => Ok(()),
@@ -226,7 +302,9 @@ fn read_info(source: &Source, settings: &Settings, answer: &Value) -> Result<Pro
     if cluster && (settings.quorum_member || !matches!(source, Source::Fixed(_))) {
         return Err(Error::invalid(format!("Redis at {address} is a cluster node; give the client its URL alone")));
     }
-    if !cluster && matches!(field("role").as_deref(), Some("slave" | "replica")) {
+    let role = field("role").unwrap_or_else(|| "master".into());
+    odd_role(&address, &role).map_or(Ok(()), Err)?;
+    if !cluster && role != "master" {
         let listed_by_mistake = settings.quorum_member && matches!(source, Source::Fixed(_));
         return Err(failure::replica(
             &address,
@@ -237,7 +315,8 @@ fn read_info(source: &Source, settings: &Settings, answer: &Value) -> Result<Pro
         address,
         run_id: field("run_id"),
         cluster,
-        old_version: version.filter(|&version| version < (6, 2)),
+        is_replica: role != "master",
+        old_version: version.filter(|&version| version < (6, 0)),
         sharded: cluster && version >= Some((7, 0)),
         ..Profile::default()
     })

@@ -9,6 +9,7 @@ use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::Settings;
 use super::profile::Profile;
 use crate::base::error::{Error, Result};
 use crate::store::redis::protocol::call::Call;
@@ -22,8 +23,6 @@ const LATE_RELEASE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     Locks,
-    /// Followed by WAIT, which blocks its connection.
-    Confirmed,
     /// Large values and slow reads.
     Bulk,
     /// Plain reads, whose size cannot be bounded. They have only a quarter of the request timeout.
@@ -83,6 +82,12 @@ pub(crate) struct Request {
     pub(crate) is_dropped_with_caller: bool,
     /// The script call that runs this step also reports its [`Instance`].
     pub(crate) identifies: bool,
+    /// Says of a reply whether it counts only once the master's replicas have confirmed it.
+    pub(crate) needs_replicas: Option<fn(&Value) -> bool>,
+    /// What it stores must not be evicted, so a server that may evict any key will not do.
+    pub(crate) must_be_kept: bool,
+    /// The transport makes it by itself, so it does not show that the client is in use.
+    pub(super) is_background: bool,
 }
 
 impl Request {
@@ -98,6 +103,9 @@ impl Request {
             extra_time: Duration::ZERO,
             is_dropped_with_caller: false,
             identifies: false,
+            needs_replicas: None,
+            must_be_kept: false,
+            is_background: false,
         }
     }
 
@@ -105,8 +113,18 @@ impl Request {
         Self::new(Work::Script(call))
     }
 
+    /// A write that counts only once the master's replicas have it. Its script must write even when it is a repeat.
+    pub(crate) fn confirmed(call: Call) -> Self {
+        Self { needs_replicas: Some(|_| true), ..Self::script(call) }
+    }
+
+    /// A [confirmed](Self::confirmed) write that must not be evicted either.
+    pub(crate) fn lasting(call: Call) -> Self {
+        Self { must_be_kept: true, ..Self::confirmed(call) }
+    }
+
     pub(super) fn command(command: Cmd) -> Self {
-        Self::new(Work::Command(Box::new(command)))
+        Self { is_background: true, ..Self::new(Work::Command(Box::new(command))) }
     }
 
     /// The reply is a list of the answers, and then the server's time in ms. It has no answers if the server cannot be
@@ -158,8 +176,6 @@ pub(crate) struct Reply {
     pub(crate) value: Value,
     /// An earlier copy of the request may have run too.
     pub(crate) resent: bool,
-    /// On the confirmed lane, why the write does not count.
-    pub(crate) unconfirmed: Option<Box<Error>>,
     pub(crate) server: Arc<Profile>,
     /// It is exact for a request that [identifies](Request::identifies) its server, and otherwise the last that was seen.
     pub(crate) instance: Instance,
@@ -169,15 +185,7 @@ pub(crate) struct Reply {
 impl Reply {
     pub(super) fn new(value: Value, server: &Arc<Profile>, instance: &Instance) -> Self {
         let (server, instance) = (server.clone(), instance.clone());
-        Self { value, resent: false, unconfirmed: None, server, instance, left_backlog: None }
-    }
-
-    /// Fails if the replicas that were asked for did not confirm the write.
-    pub(crate) fn confirmed(self) -> Result<Self> {
-        match self.unconfirmed {
-            Some(why) => Err(why.after_sending(true)),
-            None => Ok(self),
-        }
+        Self { value, resent: false, server, instance, left_backlog: None }
     }
 
     pub(crate) fn into_response(self, reply: store::Reply) -> Response {
@@ -205,7 +213,10 @@ pub(super) struct QueuedRequest {
     caller: Option<oneshot::Sender<Result<Reply>>>,
     /// Times that it was sent again, for any reason.
     pub(super) repeats: u8,
+    /// An earlier copy may have run.
     pub(super) may_have_run: bool,
+    /// This copy has run, though its reply does not count yet.
+    pub(super) has_run: bool,
     /// When it was given room on a connection, if it had to wait for that and no copy was sent before.
     pub(super) left_backlog: Option<Instant>,
     /// To be preceded by ASKING.
@@ -223,6 +234,7 @@ impl QueuedRequest {
             caller: Some(caller),
             repeats: 0,
             may_have_run: false,
+            has_run: false,
             left_backlog: None,
             asking: false,
             with_source: false,
@@ -251,10 +263,21 @@ impl QueuedRequest {
         }
     }
 
+    /// Answers with what the server said.
+    pub(super) fn succeed(&mut self, value: Value, server: &Arc<Profile>, instance: &Instance) {
+        let (resent, left_backlog) = (self.may_have_run, self.left_backlog);
+        self.answer(Ok(Reply { resent, left_backlog, ..Reply::new(value, server, instance) }));
+    }
+
     pub(super) fn answer(&mut self, reply: Result<Reply>) {
         if let Some(caller) = self.caller.take() {
-            let _ = caller.send(reply.map_err(|error| error.after_sending(self.may_have_run)));
+            let _ = caller.send(reply.map_err(|error| error.after_sending(self.may_have_run || self.has_run)));
         }
+    }
+
+    /// Gives it its whole time again from `since`.
+    pub(super) fn extend_deadline(&mut self, since: Instant, settings: &Settings) {
+        self.deadline = self.deadline.max(since + self.request.time_allowed(settings.request_timeout));
     }
 
     /// How many bytes it puts on a connection, both ways.

@@ -11,15 +11,19 @@ use tokio::time::Instant;
 
 use super::cluster::{self, SlotMap};
 use super::dial::{Origin, Source};
+use super::knowledge::survey::Survey;
+use super::knowledge::{Activity, Run};
+use super::knowledge::clocks::{self, Clocks};
 use super::node::{Endpoint, Node};
 use super::profile::{Profile, Sharding};
 use super::request::{PendingReply, QueuedRequest, Reply, Request};
-use super::sentinel::Sentinels;
+use super::sentinel::{Sentinels, Signals};
 use super::subscription::{Channel, ChannelSubscription, Subscriptions};
 use super::tasks::Tasks;
 use super::url::Url;
 use super::{Settings, login};
 use crate::base::error::{Error, Result};
+use crate::base::telemetry;
 use crate::store::redis::protocol::slot::Slot;
 use crate::store::{ServerId, Subscriber};
 
@@ -35,6 +39,8 @@ pub(crate) struct Transport {
     pub(super) subscriptions: Subscriptions,
     /// How many requests wait for room, on all links together.
     pub(crate) backlog: AtomicUsize,
+    pub(crate) activity: Arc<Activity>,
+    pub(crate) clocks: Clocks,
     following_cluster: AtomicBool,
     sharded: AtomicBool,
 }
@@ -43,6 +49,7 @@ impl Transport {
     /// Does no I/O of its own. The transport lives until `tasks` is stopped.
     pub(crate) fn new(origin: Origin, mut settings: Settings, tasks: Arc<Tasks>) -> Result<Arc<Self>> {
         let topology_check = Arc::new(Notify::new());
+        let (activity, clocks) = (Arc::new(Activity::default()), Clocks::default());
         let url = if let Origin::Url(url) = &origin { Some(url) } else { settings.messages_url.as_ref() };
         // Bad certificates are refused now, not at the first dial.
         settings.certificates.prepare(url.map_or(&[], Url::seeds))?;
@@ -58,7 +65,12 @@ impl Transport {
                 servers.into_iter().map(|info| Node::new(Source::Fixed(info), watch::Sender::new(()))).collect()
             }
             Origin::Url(Url::Sentinel { sentinels, master, data }) => {
-                let sentinels = Sentinels::follow(sentinels, master, *data, &settings, &tasks, &topology_check);
+                let signals = Signals {
+                    topology_check: topology_check.clone(),
+                    servers_changed: clocks.servers_changed.clone(),
+                    activity: activity.clone(),
+                };
+                let sentinels = Sentinels::follow(sentinels, master, *data, &settings, &tasks, signals);
                 vec![Node::new(Source::Master(sentinels.clone()), sentinels.switched.clone())]
             }
         };
@@ -70,11 +82,16 @@ impl Transport {
             topology_check,
             subscriptions: Subscriptions::default(),
             backlog: AtomicUsize::new(0),
+            activity,
+            clocks,
             following_cluster: AtomicBool::new(false),
             sharded: AtomicBool::new(false),
         });
         if transport.seeds.len() > 1 {
             transport.follow_cluster();
+        }
+        if matches!(transport.seeds[0].endpoint.source, Source::Master(_)) {
+            transport.tasks.spawn(clocks::follow(transport.clone()));
         }
         Ok(transport)
     }
@@ -86,7 +103,7 @@ impl Transport {
         pending
     }
 
-    pub(super) fn submit_to(self: &Arc<Self>, node: &Node, request: Request) -> PendingReply {
+    pub(super) fn submit_to(self: &Arc<Self>, node: &Arc<Node>, request: Request) -> PendingReply {
         let (queued, pending) = QueuedRequest::new(request, self.settings.request_timeout);
         node.send(self, queued);
         pending
@@ -168,6 +185,16 @@ impl Transport {
         Arc::ptr_eq(&self.node_of(slot).endpoint, endpoint)
     }
 
+    /// How many replicas must confirm a write to the master of `slot`.
+    pub(super) fn replicas_needed(&self, slot: Slot) -> u32 {
+        let server = self.with_node(slot, |node| node.endpoint.profile.lock().clone());
+        server.map_or(self.settings.min_replicas.unwrap_or(0), |server| server.run.replicas_needed(&self.settings))
+    }
+
+    pub(crate) fn waits_for_replicas(&self, slot: Slot) -> bool {
+        self.replicas_needed(slot) > 0
+    }
+
     fn node_of(&self, slot: Slot) -> Arc<Node> {
         self.with_node(slot, Arc::clone)
     }
@@ -196,12 +223,35 @@ impl Transport {
         }
     }
 
-    pub(super) fn learn(self: &Arc<Self>, endpoint: &Endpoint, profile: &Arc<Profile>) {
-        *endpoint.profile.lock() = Some(profile.clone());
+    /// Takes in what a new connection has found.
+    pub(super) fn learn(self: &Arc<Self>, endpoint: &Endpoint, mut profile: Profile) -> Arc<Profile> {
+        let mut latest = endpoint.profile.lock();
+        let former_run = latest.as_ref().map(|known| known.run.clone());
+        let same_run = former_run.clone().filter(|run| run.includes(&profile.surveys));
+        // Where INFO is denied, any new connection may be to a new run.
+        let may_be_new = former_run.is_some() && same_run.as_ref().is_none_or(|run| run.names().is_empty());
+        if former_run.is_some() && same_run.is_none() {
+            telemetry::new_run(&profile.address);
+        }
+        profile.run = same_run.unwrap_or_else(|| Arc::new(Run::named_in(&profile.surveys)));
+        if profile.lacks_wait {
+            profile.run.note_lack_of_wait();
+        }
+        let profile = latest.insert(Arc::new(profile)).clone();
+        drop(latest);
+        if self.observe(endpoint, &profile.run, &profile.surveys) || may_be_new && !self.settings.quorum_member {
+            self.activity.reclaim_holds();
+        }
         self.sharded.store(profile.sharded, Ordering::Relaxed);
         if profile.cluster {
             self.follow_cluster();
         }
+        profile
+    }
+
+    /// Gives true if the client's holds must be reclaimed.
+    pub(super) fn observe(&self, endpoint: &Endpoint, run: &Run, surveys: &[Survey]) -> bool {
+        run.observe(surveys, self.named_replicas(endpoint).map(|replicas| replicas.len() as u32))
     }
 
     /// Something failed, perhaps because a master has changed.
@@ -212,6 +262,7 @@ impl Transport {
     fn follow_cluster(self: &Arc<Self>) {
         if !self.following_cluster.swap(true, Ordering::Relaxed) {
             self.tasks.spawn(cluster::follow(self.clone()));
+            self.tasks.spawn(clocks::follow(self.clone()));
         }
     }
 }

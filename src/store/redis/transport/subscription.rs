@@ -14,6 +14,8 @@ use crate::store::{Handler, Subscriber, Subscription};
 pub(crate) struct Channel {
     pub(crate) name: String,
     pub(crate) handler: Option<Handler>,
+    /// It carries only this client's messages.
+    pub(crate) is_own: bool,
     /// Its messages go to every node of a cluster, even where others stay on their shard.
     pub(crate) is_broadcast: bool,
     /// How long to stay subscribed with nobody interested.

@@ -118,8 +118,7 @@ impl Admission {
     }
 
     fn restart_deadline(&self, queued: &mut QueuedRequest) {
-        let allowed = queued.request.time_allowed(self.transport.settings.request_timeout);
-        queued.deadline = self.last_answer.map_or(queued.deadline, |answer| queued.deadline.max(answer + allowed));
+        self.last_answer.into_iter().for_each(|answer| queued.extend_deadline(answer, &self.transport.settings));
     }
 
     fn publish(&mut self, moved: Option<Instant>) {

@@ -4,31 +4,27 @@ use std::sync::Arc;
 
 use redis::{ServerError, Value};
 
-use super::session::InFlight;
-use super::{Link, reads};
+use super::Link;
+use super::confirmation::Unconfirmed;
 use crate::base::error::{Error, Result};
 use crate::store::redis::protocol::batch;
 use crate::store::redis::protocol::reply;
 use crate::store::redis::transport::batch::{Batch, identifies};
 use crate::store::redis::transport::failure;
 use crate::store::redis::transport::profile::Profile;
-use crate::store::redis::transport::request::{Lane, QueuedRequest, Reply};
+use crate::store::redis::transport::request::QueuedRequest;
 
 /// Fails if the connection should be given up.
 pub(super) fn pipeline(
     link: &mut Link,
     server: &mut Arc<Profile>,
-    sent: InFlight,
-    mut values: Vec<Value>,
+    batches: Vec<Batch>,
+    values: Vec<Value>,
+    unconfirmed: &mut Unconfirmed,
 ) -> Result<()> {
-    let unconfirmed = match link.lane {
-        Lane::Confirmed => confirmation(link, server, values.pop().unwrap_or_default()).err(),
-        Lane::Reads => return reads::dispatch(link, server, sent.batches, values),
-        Lane::Locks | Lane::Bulk => None,
-    };
     let mut dispatch = Dispatch { link, server, unconfirmed, again: Vec::new(), demoted: None };
     let mut values = values.into_iter();
-    for batch in sent.batches {
+    for batch in batches {
         let value = values.nth(usize::from(batch[0].asking)).unwrap_or_default();
         dispatch.batch(batch, value);
     }
@@ -37,26 +33,10 @@ pub(super) fn pipeline(
     demoted.map_or(Ok(()), Err)
 }
 
-fn confirmation(link: &Link, server: &Profile, answer: Value) -> Result<()> {
-    let wanted = link.transport.settings.min_replicas;
-    match answer {
-        Value::Int(replicas) if replicas >= i64::from(wanted) => Ok(()),
-        Value::Int(replicas) => Err(Error::unavailable(format!(
-            "only {replicas} of the {wanted} replicas that min_replicas asks for confirmed the write to Redis at {}",
-            server.address
-        ))),
-        Value::ServerError(error) => {
-            let error = failure::from_server(&server.address, &error);
-            Err(Error::new(error.kind(), format!("min_replicas needs WAIT, but {error}")))
-        }
-        other => Err(reply::unexpected(&other)),
-    }
-}
-
 struct Dispatch<'a> {
     link: &'a mut Link,
     server: &'a mut Arc<Profile>,
-    unconfirmed: Option<Error>,
+    unconfirmed: &'a mut Unconfirmed,
     /// To be sent here again. None of them ran.
     again: Vec<QueuedRequest>,
     demoted: Option<Error>,
@@ -109,7 +89,7 @@ impl Dispatch<'_> {
                     .for_each(|queued| self.link.transport.redirect(queued, &self.link.endpoint, to, code == "ASK"));
             }
             // One step's keys may be the cause, and must not fail its neighbours.
-            code @ ("CROSSSLOT" | "TRYAGAIN" | "NOPERM") if shared => {
+            code @ ("CROSSSLOT" | "TRYAGAIN" | "NOPERM") if shared || code == "CROSSSLOT" && self.server.single => {
                 if code == "CROSSSLOT" {
                     Arc::make_mut(self.server).single = false;
                 }
@@ -127,10 +107,11 @@ impl Dispatch<'_> {
         }
     }
 
-    fn succeed(&self, mut queued: QueuedRequest, value: Value) {
-        let (resent, unconfirmed) = (queued.may_have_run, self.unconfirmed.clone().map(Box::new));
-        let reply = Reply::new(value, self.server, &self.link.instance);
-        queued.answer(Ok(Reply { resent, unconfirmed, left_backlog: queued.left_backlog, ..reply }));
+    fn succeed(&mut self, mut queued: QueuedRequest, value: Value) {
+        match queued.request.needs_replicas.is_some_and(|needs_replicas| needs_replicas(&value)) {
+            true => self.unconfirmed.push(queued, value),
+            false => queued.succeed(value, self.server, &self.link.instance),
+        }
     }
 
     fn fail(&mut self, requests: impl IntoIterator<Item = QueuedRequest>, error: Error) {

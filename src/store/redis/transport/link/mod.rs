@@ -4,8 +4,10 @@
 //! moves on while the request [waits for room](admission) behind others that are answered.
 
 mod admission;
+mod confirmation;
 mod dials;
 mod dispatch;
+mod pipeline;
 mod ranked;
 mod reads;
 mod replies;
@@ -15,6 +17,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
@@ -87,8 +90,10 @@ impl Link {
                 Ok((Connection { requests, mut driver }, profile)) => {
                     (self.down, failures) = (None, 0);
                     self.instance.update(profile.run_id.as_deref(), None);
-                    let profile = Arc::new(profile);
-                    self.transport.learn(&self.endpoint, &profile);
+                    let profile = self.transport.learn(&self.endpoint, profile);
+                    self.instance.took_over = self.instance.took_over.max(profile.run.promoted());
+                    let endpoint = self.endpoint.clone();
+                    driver.0 = driver.0.map(|driver| driver.map(move |()| endpoint.closed.notify_one()).boxed());
                     match driver.run(session::serve(&mut self, requests, profile)).await {
                         Some(error) => telemetry::reconnecting(&self.endpoint.source, &error),
                         None => return,
@@ -169,7 +174,6 @@ impl Link {
         let for_lease = queued.request.silence_limit.unwrap_or(timeout).min(timeout / 2);
         let silence_limit = match self.lane {
             Lane::Locks => for_lease,
-            Lane::Confirmed => for_lease + self.replica_wait(),
             Lane::Bulk => timeout + queued.request.extra_time,
             Lane::Reads => timeout / 4,
         };
@@ -177,8 +181,11 @@ impl Link {
         silence_limit.max((self.round_trip * 3).min(timeout))
     }
 
+    /// For how long one WAIT may block the connection. By default another follows it if need be.
     fn replica_wait(&self) -> Duration {
-        self.transport.settings.request_timeout / 4
+        let settings = &self.transport.settings;
+        let most = if settings.min_replicas.is_some() { Duration::MAX } else { Duration::from_millis(500) };
+        most.min(settings.request_timeout / 4)
     }
 
     fn silence(&self) -> Error {

@@ -12,13 +12,15 @@ use redis::{Pipeline, Value};
 use tokio::time::{Instant, sleep};
 
 use super::admission::{Admission, Decision, Load};
+use super::confirmation::Unconfirmed;
+use super::pipeline::{self, Change, Extras};
 use super::replies::{Replies, is_closed};
 use super::{Link, TICK, dispatch, reads};
 use crate::base::error::Error;
-use crate::store::redis::protocol::call::Call;
+use crate::store::redis::protocol::server::MemoryPolicy;
 use crate::store::redis::transport::batch::{self, Batch};
 use crate::store::redis::transport::dial::{MAX_IN_FLIGHT, Source};
-use crate::store::redis::transport::failure;
+use crate::store::redis::transport::{failure, knowledge};
 use crate::store::redis::transport::profile::Profile;
 use crate::store::redis::transport::request::{Lane, QueuedRequest, Reply, Work};
 
@@ -36,8 +38,9 @@ const NEAR: Duration = Duration::from_micros(400);
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// One pipeline that has been sent.
-pub(super) struct InFlight {
-    pub(super) batches: Vec<Batch>,
+struct InFlight {
+    batches: Vec<Batch>,
+    extras: Extras,
     sent: Instant,
     load: Load,
 }
@@ -47,6 +50,7 @@ struct Session<'a> {
     server: Arc<Profile>,
     admission: Admission,
     in_flight: VecDeque<InFlight>,
+    unconfirmed: Unconfirmed,
     last_heard: Instant,
     /// The lock script has been sent in full on this connection.
     script_sent: bool,
@@ -60,17 +64,13 @@ struct Session<'a> {
 /// Returns why the connection was given up, or `None` if the node was.
 pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, server: Arc<Profile>) -> Option<Error> {
     let mut redial = link.redial.clone();
-    let max_in_flight = match (link.lane, &link.endpoint.source) {
-        // Whatever arrives during one WAIT shares the next.
-        (Lane::Confirmed, _) => 1,
-        (_, Source::Pool(_)) => MAX_IN_FLIGHT_ON_A_POOL,
-        _ => MAX_IN_FLIGHT,
-    };
+    let max_in_flight = if matches!(link.endpoint.source, Source::Pool(_)) { MAX_IN_FLIGHT_ON_A_POOL } else { MAX_IN_FLIGHT };
     let mut session = Session {
         admission: Admission::new(link.transport.clone(), link.endpoint.clone()),
         link,
         server,
         in_flight: VecDeque::new(),
+        unconfirmed: Unconfirmed::default(),
         last_heard: Instant::now(),
         script_sent: false,
         last_answered: 0,
@@ -89,11 +89,13 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         if session.is_about_to_end_a_pause() && is_closed(&connection) {
             break Error::unavailable("the connection was closed while it was idle");
         }
+        // Whatever arrives during one WAIT shares the next.
         while session.in_flight.len() < max_in_flight
-            && !session.link.outbox.is_empty()
+            && !session.is_behind_a_wait()
+            && (!session.link.outbox.is_empty() || !session.unconfirmed.is_empty())
             && session.link.dials.is_empty()
             && !session.may_fill_up()
-            && let Some(pipeline) = session.flush(MAX_IN_FLIGHT / max_in_flight * MAX_REQUESTS_IN_A_PIPELINE)
+            && let Some(pipeline) = session.flush(max_in_flight)
         {
             replies.send(connection.clone(), pipeline);
         }
@@ -174,6 +176,10 @@ impl Session<'_> {
         self.in_flight.is_empty() && !self.link.outbox.is_empty() && self.last_heard.elapsed() > PAUSE
     }
 
+    fn is_behind_a_wait(&self) -> bool {
+        self.in_flight.back().is_some_and(|pipeline| pipeline.extras.waits)
+    }
+
     /// In a crowd, lets the tasks that are ready to run add their requests.
     async fn gather(&mut self) {
         // Two requests may be one task's: a release by drop, and its next request.
@@ -197,13 +203,34 @@ impl Session<'_> {
     }
 
     /// Moves the front of the outbox into a new pipeline. Where few may be in flight, each takes more requests.
-    fn flush(&mut self, max_requests: usize) -> Option<Pipeline> {
+    fn flush(&mut self, max_in_flight: usize) -> Option<Pipeline> {
+        let (now, transport) = (Instant::now(), &self.link.transport);
+        let allows_eviction = transport.settings.allow_eviction;
+        let is_for_reads = self.link.lane == Lane::Reads;
+        let in_flight = if is_for_reads || self.server.run.replicas_needed(&transport.settings) == 0 { max_in_flight } else { 1 };
+        let max_requests = MAX_IN_FLIGHT / in_flight * MAX_REQUESTS_IN_A_PIPELINE;
+        let (pipeline, batches, extras) = if is_for_reads {
+            let mut batches = self.next_batches(max_requests, false);
+            (reads::pipeline(batches.first_mut()?, &self.server, &self.link.transport.settings.prefix), batches, Extras::default())
+        } else {
+            let rules = self.server.run.rules(now);
+            let batches = self.next_batches(max_requests, rules.memory == MemoryPolicy::Forgets && !allows_eviction);
+            let has_unconfirmed = !self.unconfirmed.is_empty();
+            let (pipeline, extras) = pipeline::build(self.link, &self.server, rules, &batches, &mut self.script_sent, has_unconfirmed);
+            (pipeline, batches, extras)
+        };
+        if pipeline.is_empty() {
+            return None;
+        }
+        self.in_flight.push_back(InFlight { load: Load::of(batches.iter().flatten()), batches, extras, sent: now });
+        Some(pipeline)
+    }
+
+    /// Takes requests from the outbox until it has some that must be sent. It answers the others.
+    fn next_batches(&mut self, max_requests: usize, keeps_nothing: bool) -> Vec<Batch> {
         let mut batches = Vec::new();
-        while batches.is_empty() {
+        while batches.is_empty() && !self.link.outbox.is_empty() {
             let count = self.link.outbox.len().min(max_requests);
-            if count == 0 {
-                return None;
-            }
             let requests = self.link.outbox.drain(..count).filter_map(|mut queued| {
                 let is_for_here = match queued.request.work {
                     Work::Connect => true,
@@ -212,6 +239,8 @@ impl Session<'_> {
                 };
                 if is_for_here {
                     queued.answer(Ok(Reply::new(Value::Nil, &self.server, &self.link.instance)));
+                } else if keeps_nothing && queued.request.must_be_kept {
+                    queued.answer(Err(knowledge::cannot_keep(&self.server.address)));
                 }
                 (!queued.is_answered()).then_some(queued)
             });
@@ -220,29 +249,34 @@ impl Session<'_> {
                 _ => batch::pack(requests, &self.server),
             };
         }
-        let pipeline = match self.link.lane {
-            Lane::Reads => reads::pipeline(&mut batches[0], &self.server, &self.link.transport.settings.prefix),
-            _ => self.pipeline_of(&batches),
-        };
-        self.in_flight.push_back(InFlight { load: Load::of(batches.iter().flatten()), batches, sent: Instant::now() });
-        Some(pipeline)
+        batches
     }
 
-    fn pipeline_of(&mut self, batches: &[Batch]) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(batches.len());
-        for batch in batches {
-            if batch[0].asking {
-                pipeline.cmd("ASKING");
-            }
-            let is_on_a_lock = batch[0].call().is_some_and(Call::is_on_a_lock);
-            let first_step = is_on_a_lock && !std::mem::replace(&mut self.script_sent, true);
-            pipeline.add_command(batch::command(batch, &self.server, first_step));
+    /// Acts on the answers to one pipeline. Fails if the connection should be given up.
+    fn dispatch(&mut self, sent: InFlight, mut values: Vec<Value>, now: Instant) -> Result<(), Error> {
+        let InFlight { batches, extras, sent, .. } = sent;
+        if batches.iter().flatten().any(|queued| !queued.request.is_background) {
+            self.link.transport.activity.note_reply(now);
         }
-        if self.link.lane == Lane::Confirmed {
-            let millis = self.link.replica_wait().as_millis().max(1);
-            pipeline.cmd("WAIT").arg(self.link.transport.settings.min_replicas).arg(millis.to_string());
+        if self.link.lane == Lane::Reads {
+            return reads::dispatch(self.link, &mut self.server, batches, values);
         }
-        pipeline
+        let waited = values.pop_if(|_| extras.waits).map(|answer| (answer, sent));
+        let surveyed = match extras.surveys.min(values.len()) {
+            0 => Ok(()),
+            count => pipeline::note_surveys(self.link, &self.server, values.drain(..count).as_slice()),
+        };
+        let dispatched = dispatch::pipeline(self.link, &mut self.server, batches, values, &mut self.unconfirmed);
+        if let Err(Change { why, voids_writes: true }) = &surveyed {
+            self.unconfirmed.fail(why.clone());
+        }
+        let settled = self.unconfirmed.settle(self.link, &self.server, waited);
+        if self.unconfirmed.is_patient(now) {
+            let Link { outbox, transport, endpoint, .. } = &mut *self.link;
+            outbox.iter_mut().for_each(|queued| queued.extend_deadline(now, &transport.settings));
+            *endpoint.backlog_moved.lock() = Some(now);
+        }
+        surveyed.map_err(|change| change.why).and(dispatched).and(settled)
     }
 
     async fn on_reply(&mut self, values: Vec<Value>) -> Result<(), Error> {
@@ -254,12 +288,15 @@ impl Session<'_> {
             self.link.dials.clear();
             self.admit_outbox();
         }
-        self.link.round_trip = now - pipeline.sent.max(self.last_heard);
+        // The time of a WAIT says nothing of the network.
+        if !pipeline.extras.waits {
+            self.link.round_trip = now - pipeline.sent.max(self.last_heard);
+        }
         self.quickest_trip = self.quickest_trip.min(now - pipeline.sent);
         (self.last_heard, self.has_freed_room) = (now, true);
         self.admission.note_answer(now, self.quickest_trip);
         self.last_answered = pipeline.batches.iter().map(Vec::len).sum();
-        dispatch::pipeline(self.link, &mut self.server, pipeline, values)?;
+        self.dispatch(pipeline, values, now)?;
         // What these callers ask next goes out before the next pipeline is answered. Otherwise all pipelines
         // would soon travel together, and the client and the server would work only in turn.
         self.gather().await;
@@ -271,7 +308,9 @@ impl Session<'_> {
         let now = Instant::now();
         let oldest = self.in_flight.front().map_or(now, |pipeline| pipeline.sent);
         let silent_for = now - oldest.max(self.last_heard);
-        let mut silence_limit = Duration::MAX;
+        // A pipeline may have only a survey or a WAIT.
+        let has_requests = self.in_flight.iter().any(|pipeline| !pipeline.batches.is_empty());
+        let mut silence_limit = if has_requests { Duration::MAX } else { self.link.transport.settings.request_timeout / 2 };
         let mut overdue = None;
 
         let mut outbox = std::mem::take(&mut self.link.outbox);
@@ -288,7 +327,8 @@ impl Session<'_> {
             outbox.pop_front();
         }
         self.link.outbox = outbox;
-        if silent_for <= silence_limit {
+        let waiting = if self.is_behind_a_wait() { self.link.replica_wait() } else { Duration::ZERO };
+        if silent_for.saturating_sub(waiting) <= silence_limit {
             return Ok(());
         }
         let link = &mut *self.link;
@@ -313,6 +353,10 @@ impl Session<'_> {
                 let again = if position == 0 { queued.repeat(|| why.clone()) } else { queued.requeue(|| why.clone()) };
                 again.into_iter().for_each(|queued| self.link.outbox.push_front(queued));
             }
+        }
+        for mut queued in self.unconfirmed.take().rev() {
+            queued.may_have_run = true;
+            queued.requeue(|| why.clone()).into_iter().for_each(|queued| self.link.outbox.push_front(queued));
         }
     }
 }

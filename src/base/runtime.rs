@@ -1,4 +1,4 @@
-//! A runtime on a thread of its own, for an engine that must not share its caller's.
+//! A runtime on a thread of its own, for work that must not share its caller's.
 
 use std::sync::mpsc;
 use std::{io, thread};
@@ -7,10 +7,10 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-use crate::base::error::{Error, Result};
+use super::error::{Error, Result};
 
 /// The thread runs until the future sent to it ends, or the sender is dropped.
-pub(super) fn start() -> Result<(Handle, oneshot::Sender<BoxFuture<'static, ()>>)> {
+pub(crate) fn start(name: &str) -> Result<(Handle, oneshot::Sender<BoxFuture<'static, ()>>)> {
     let (started, handle) = mpsc::channel();
     let (run_until, end) = oneshot::channel::<BoxFuture<'static, ()>>();
     // Built and dropped on its thread: dropping a runtime inside another panics.
@@ -25,7 +25,7 @@ pub(super) fn start() -> Result<(Handle, oneshot::Sender<BoxFuture<'static, ()>>
         }
         Err(error) => drop(started.send(Err(error))),
     };
-    let spawned = thread::Builder::new().name("redlatch".into()).spawn(run);
+    let spawned = thread::Builder::new().name(name.into()).spawn(run);
     match spawned.and_then(|_| handle.recv().map_err(io::Error::other)?) {
         Ok(handle) => Ok((handle, run_until)),
         Err(error) => {

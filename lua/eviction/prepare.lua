@@ -1,0 +1,9 @@
+-- Goes ahead of a recipe's script, whose first keys are the locks of its steps. It brings back those that were evicted.
+
+if MEMORY == 'evicts' then
+  copies = load_copies()
+  local missing = copies.locate(0, select(2, string.gsub(TAGS, '%d+', '')), false)
+  if missing[1] then
+    load_revive()(missing)
+  end
+end

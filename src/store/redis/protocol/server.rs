@@ -1,0 +1,74 @@
+//! What a client tells a script of the server that runs it. `lua/server.lua` gives the layout.
+
+use std::io::Write;
+
+use redis::{Cmd, RedisWrite};
+
+use super::call::Call;
+
+/// What a server does when its memory is full. The later is the less safe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum MemoryPolicy {
+    /// It has no `maxmemory`, or does not say.
+    #[default]
+    Unlimited,
+    /// It refuses writes.
+    Limited,
+    /// It evicts keys that have an expiry.
+    Evicts,
+    /// It evicts any key.
+    Forgets,
+}
+
+impl MemoryPolicy {
+    /// From the fields `maxmemory` and `maxmemory_policy` of INFO.
+    pub(crate) fn of(maxmemory: u64, policy: &str) -> Self {
+        match policy {
+            _ if maxmemory == 0 => Self::Unlimited,
+            _ if policy.starts_with("volatile-") => Self::Evicts,
+            _ if policy.starts_with("allkeys-") => Self::Forgets,
+            _ => Self::Limited,
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Unlimited => "unlimited",
+            Self::Limited => "limited",
+            Self::Evicts => "evicts",
+            Self::Forgets => "forgets",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ServerTerms<'a> {
+    /// The keys that mark its runs. They are named only where a call may have keys of any slot.
+    pub(crate) markers: &'a [String],
+    /// When the grace of its run ends, in ms on its clock, if that may be still to come.
+    pub(crate) grace_end: Option<u64>,
+    pub(crate) memory: MemoryPolicy,
+    /// Whether all slots share one index of deadlines, which then has the tag 0.
+    pub(crate) shares_index: bool,
+    pub(crate) prefix: &'a str,
+}
+
+impl ServerTerms<'_> {
+    /// Ends a call of these steps, if their script wants to know.
+    pub(crate) fn write(&self, command: &mut Cmd, steps: &[&Call]) {
+        let Self { markers, grace_end, memory, shares_index, prefix } = *self;
+        if !steps[0].script.knows_server {
+            return;
+        } else if markers.len() < 10 && grace_end.is_none() && memory == MemoryPolicy::Unlimited {
+            return command.write_arg(&[b'0' + markers.len() as u8]);
+        }
+        let index = if shares_index { 0 } else { steps[0].slot.tag() };
+        // It only ever writes to memory.
+        let mut out = command.writer_for_next_arg();
+        let _ = write!(out, "{} {} {} {index} ", markers.len(), grace_end.unwrap_or(0), memory.as_str());
+        for step in steps.iter().filter(|_| memory == MemoryPolicy::Evicts) {
+            let _ = write!(out, "{},", step.slot.tag());
+        }
+        let _ = write!(out, " {prefix}");
+    }
+}

@@ -1,0 +1,95 @@
+//! One pipeline of scripts: first any surveys, then the batches, and last any WAIT.
+
+use std::sync::Arc;
+
+use redis::{Pipeline, Value};
+
+use super::Link;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::store::redis::protocol::call::Call;
+use crate::store::redis::protocol::server::ServerTerms;
+use crate::store::redis::transport::batch::{self, Batch};
+use crate::store::redis::transport::failure;
+use crate::store::redis::transport::knowledge::Rules;
+use crate::store::redis::transport::knowledge::survey::{self, Survey};
+use crate::store::redis::transport::profile::Profile;
+
+/// What a pipeline has beside its batches.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extras {
+    pub(super) surveys: usize,
+    pub(super) waits: bool,
+}
+
+/// `script_sent` says whether the lock script has been sent in full on this connection. `has_unconfirmed` says whether
+/// earlier writes there still need a WAIT.
+pub(super) fn build(
+    link: &Link,
+    server: &Profile,
+    rules: Rules,
+    batches: &[Batch],
+    script_sent: &mut bool,
+    has_unconfirmed: bool,
+) -> (Pipeline, Extras) {
+    let (settings, mut pipeline) = (&link.transport.settings, Pipeline::with_capacity(batches.len() + 1));
+    let requests = || batches.iter().flatten();
+    // A server that has lost its scripts may have restarted behind a proxy, and its grace must begin before it grants.
+    if rules.needs_survey || server.is_replica || requests().any(|queued| queued.with_source) {
+        for command in survey::commands(server, settings, Some(&server.run)) {
+            pipeline.add_command(command);
+        }
+    }
+    let surveys = pipeline.len();
+    let terms = ServerTerms {
+        markers: if server.takes_any_keys() && !settings.quorum_member { &server.markers } else { &[] },
+        grace_end: rules.grace_end,
+        memory: rules.memory,
+        shares_index: server.takes_any_keys(),
+        prefix: &settings.prefix,
+    };
+    for batch in batches {
+        if batch[0].asking {
+            pipeline.cmd("ASKING");
+        }
+        let first_step = batch[0].call().is_some_and(Call::is_on_a_lock) && !std::mem::replace(script_sent, true);
+        pipeline.add_command(batch::command(batch, server, terms, first_step));
+    }
+    let mut waits = has_unconfirmed || requests().any(|queued| queued.request.needs_replicas.is_some());
+    if waits {
+        let needed = server.run.replicas_needed(settings);
+        waits = has_unconfirmed || needed > 0 || server.writes_as_a_replica;
+        if waits {
+            pipeline.cmd("WAIT").arg(needed).arg(link.replica_wait().as_millis().max(1).to_string());
+        }
+    }
+    (pipeline, Extras { surveys, waits })
+}
+
+/// Why a connection must be dialled again after a survey.
+pub(super) struct Change {
+    pub(super) why: Error,
+    /// The writes in the same pipeline went by what was known of another run, so they do not count.
+    pub(super) voids_writes: bool,
+}
+
+/// Takes in the answers to a pipeline's surveys.
+pub(super) fn note_surveys(link: &Link, server: &Arc<Profile>, answers: &[Value]) -> Result<(), Change> {
+    let void = |why| Change { why, voids_writes: true };
+    let surveys = answers.iter().filter_map(|answer| Survey::read(&server.address, answer).transpose());
+    let surveys: Vec<_> = surveys.collect::<Result<_>>().map_err(void)?;
+    if !server.run.includes(&surveys) {
+        let why = Error::unavailable(format!("Redis at {} has restarted or been promoted", server.address));
+        // The votes of a Redlock master say for themselves which run gave them.
+        return Err(Change { why, voids_writes: !link.transport.settings.quorum_member });
+    }
+    if (server.single || server.cluster && !server.is_replica) && !surveys.iter().all(Survey::is_of_a_master) {
+        return Err(void(failure::replica(&server.address, ErrorKind::Unavailable)));
+    }
+    if link.transport.observe(&link.endpoint, &server.run, &surveys) {
+        link.transport.activity.reclaim_holds();
+    }
+    match answers.iter().any(failure::is_redirect) {
+        true => Err(Change { why: Error::unavailable("the slot of the run's marker has moved"), voids_writes: false }),
+        false => Ok(()),
+    }
+}
