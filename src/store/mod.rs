@@ -38,7 +38,9 @@ pub use self::hold::LockKind;
 pub(crate) use self::hold::*;
 pub(crate) use self::master::*;
 pub use self::memory::Memory;
-pub(crate) use self::open::{ConnectOptions, DEFAULT_RESTART_GRACE, open};
+#[cfg(test)]
+pub(crate) use self::open::DEFAULT_RESTART_GRACE;
+pub(crate) use self::open::{ConnectOptions, open};
 pub(crate) use self::records::*;
 pub(crate) use self::redis::{redact, unquoted};
 pub(crate) use self::step::*;

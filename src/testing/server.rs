@@ -113,7 +113,8 @@ impl Server {
     }
 
     /// Kills it if it runs, starts it again on the same port, and waits until it answers.
-    /// It comes back empty unless it saved its data.
+    /// It comes back empty unless it saved its data. Unlike its first run, the new one has a
+    /// [grace](crate::Builder::restart_grace), in which holders put their locks back.
     ///
     /// # Errors
     ///
@@ -153,7 +154,6 @@ impl Server {
     }
 }
 
-/// A refusal such as NOAUTH is an answer too.
 /// Tells clients that no lock can be older than this run, so that it needs no grace. They find the error in the server's
 /// statistics, which a restart clears. A server that refuses the script has a grace like any other.
 async fn note_first_run(addr: SocketAddr) -> io::Result<()> {
@@ -163,6 +163,7 @@ async fn note_first_run(addr: SocketAddr) -> io::Result<()> {
     Ok(())
 }
 
+/// A refusal such as NOAUTH is an answer too.
 async fn answers(addr: SocketAddr) -> io::Result<bool> {
     let mut stream = TcpStream::connect(addr).await?;
     stream.write_all(b"*1\r\n$4\r\nPING\r\n").await?;
@@ -201,6 +202,12 @@ impl ServerBuilder {
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
+    }
+
+    /// Sets a variable in the server's environment, such as `LD_PRELOAD`. The server then runs as a child process.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self.process()
     }
 
     /// Runs it as a child process.
@@ -243,6 +250,9 @@ impl ServerBuilder {
                 Host::Process(Process::start(program, port.addr().port(), args, self.variables)?)
             }
             (Some(Runtime::Process), None) => return Err(no_program("")),
+            _ if !self.variables.is_empty() => {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "env does not apply to a container"));
+            }
             (None | Some(Runtime::Container), _) => {
                 let image = self.image.or_else(|| variable("REDLATCH_TEST_IMAGE"));
                 let image = image.as_deref().unwrap_or(DEFAULT_IMAGE);

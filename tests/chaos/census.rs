@@ -13,8 +13,12 @@ use crate::support::{Deployment, Raw, millis};
 /// Counted rather than timed, so that a busy machine gets longer. It is several of the longest leases.
 const LOOKS_FOR_LEFTOVERS: usize = 100;
 
-/// What a key has in its name if it is meant to outlive its users: a fence counter, or a recipe's record.
-const LASTING: [&str; 6] = ["}:fence", "}:cache:", "}:idempotent:", "}:job:", "}:stock:", "}:expiry:stock:"];
+/// What a key has in its name if it is meant to outlive its users: a fence counter, a recipe's record, the marker of a
+/// server's run, or an index of deadlines.
+const LASTING: [&str; 8] =
+    ["}:fence", "}:cache:", "}:idempotent:", "}:job:", "}:stock:", "}:expiry:stock:", "}:run", "}:deadlines"];
+/// The keys with which the nemesis fills a server start with this.
+pub const FILLER: &str = "filler:";
 
 /// Notes each key when it is first seen, and again if it loses its expiry. It never returns.
 pub async fn note_keys(deployment: &Deployment, journal: &Journal) {
@@ -23,7 +27,7 @@ pub async fn note_keys(deployment: &Deployment, journal: &Journal) {
         for server in deployment.servers() {
             // It may be down, or be a cluster's replica.
             for (name, expires) in keys_of(server).await.unwrap_or_default() {
-                if seen.insert((name.clone(), expires)) {
+                if !name.starts_with(FILLER) && seen.insert((name.clone(), expires)) {
                     journal.note(Event::Key { name, expires });
                 }
             }
@@ -49,8 +53,9 @@ pub async fn note_leftovers(deployment: &Deployment, journal: &Journal) {
     for _ in 0..LOOKS_FOR_LEFTOVERS {
         left.clear();
         for server in deployment.servers() {
-            let keys = server.keys("*").await.into_iter();
-            left.extend(keys.filter(|key| !LASTING.iter().any(|part| key.contains(part))));
+            let (keys, indexed) = (server.keys("*").await.into_iter(), indexed_keys(server).await);
+            let is_lasting = |key: &String| LASTING.iter().any(|part| key.contains(part)) || key.starts_with(FILLER);
+            left.extend(keys.filter(|key| !is_lasting(key) && !indexed.contains(key)));
         }
         if left.is_empty() {
             break;
@@ -58,4 +63,16 @@ pub async fn note_leftovers(deployment: &Deployment, journal: &Journal) {
         sleep(millis(100)).await;
     }
     left.into_iter().for_each(|key| journal.note(Event::Leftover(key)));
+}
+
+/// On a server that evicts, these have no expiry, and are deleted once their time is up and some client is active.
+async fn indexed_keys(server: &Server) -> HashSet<String> {
+    let (mut keys, mut connection) = (HashSet::new(), server.connection().await);
+    // A cluster's replica answers only after this.
+    let _ = redis::cmd("READONLY").exec_async(&mut connection).await;
+    for index in server.keys("*}:deadlines").await {
+        let listed: Vec<String> = redis::cmd("ZRANGE").arg((index, 0, -1)).query_async(&mut connection).await.unwrap();
+        keys.extend(listed);
+    }
+    keys
 }

@@ -36,7 +36,7 @@ struct Args {
     /// Decides the faults and the calls, though not their timing [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// How long to run, in all. Each topology takes about 7 seconds at least
+    /// How long to run, in all. Each topology takes about 9 seconds at least
     #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     seconds: u64,
     /// May be repeated [default: all]
@@ -45,7 +45,7 @@ struct Args {
     /// Keep the history of rounds that pass, too
     #[arg(long)]
     keep: bool,
-    /// Run some workers from this chaos program of the first release, as scripts/rolling-upgrade does
+    /// Run some workers from this chaos program of the released version, as scripts/rolling-upgrade does
     #[arg(long, value_name = "PROGRAM")]
     released: Option<PathBuf>,
     /// Only check the history that a round left in this directory, and show every violation
@@ -85,7 +85,7 @@ async fn run(args: &Args) -> bool {
 
     for (done, &(arena, seed)) in rounds.iter().enumerate() {
         let share = secs(args.seconds).saturating_sub(started.elapsed()) / (rounds.len() - done) as u32;
-        println!("{}, seed {seed}", arena.describe(seed));
+        println!("{}, seed {seed}", arena.describe(seed, args.released.is_some()));
         let mut dir = TempDir::with_prefix(format!("redlatch-chaos-{arena}-{seed}-")).unwrap();
         round::play(arena, seed, share, dir.path(), args.released.as_deref()).await;
         let verdict = judge(dir.path(), VIOLATIONS_SHOWN).filter(|verdict| verdict.violations.is_empty());

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use crate::arena::Arena;
 use crate::history::{Event, NEMESIS};
 use crate::journal::Journal;
-use crate::support::{Deployment, secs};
+use crate::support::secs;
 use crate::worker::Seat;
 use crate::{census, nemesis};
 
@@ -22,8 +22,8 @@ const AFTERMATH: Duration = secs(2);
 pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released: Option<&Path>) {
     let started = Instant::now();
     let mut rng = Rng::with_seed(seed ^ ((arena as u64) << 56));
-    let (setup, journal) = (arena.setup(seed), Journal::create(dir, NEMESIS));
-    let deployment = Deployment::start(arena.topology(seed)).await;
+    let (setup, journal) = (arena.setup(seed, released.is_some()), Journal::create(dir, NEMESIS));
+    let deployment = arena.start(&setup).await;
     let new_relays = async |_| match arena {
         Arena::ProxiedRedlock => deployment.relays_to_lasting_proxies().await,
         _ => deployment.relays(),
@@ -38,7 +38,7 @@ pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released
     let story = async {
         join_all(seats.iter_mut().map(Seat::await_start)).await;
         let storm = share.saturating_sub(started.elapsed() + AFTERMATH).max(SHORTEST_STORM);
-        nemesis::rage(&deployment, &mut seats, &journal, storm, &mut rng).await;
+        nemesis::rage(&deployment, &setup, &mut seats, &journal, storm, &mut rng).await;
         journal.note(Event::Calm);
         join_all(seats.iter_mut().map(|seat| seat.calm_down(&journal))).await;
         census::note_leftovers(&deployment, &journal).await;

@@ -13,7 +13,7 @@ use super::any_text::near;
 use super::runner::check;
 use crate::recipes::Submission;
 use crate::store::redis::protocol::keys::Keys;
-use crate::store::{Found, Key, RecordKey, Unconfirmed};
+use crate::store::Key;
 use crate::testing::Server;
 use crate::{Client, ErrorKind, Result};
 
@@ -95,19 +95,4 @@ fn a_mangled_record_is_read_or_refused() {
             Err(error) => assert_eq!(error.kind(), ErrorKind::Protocol, "{error}"),
         }
     });
-}
-
-#[tokio::test]
-async fn replicas_confirm_only_the_value_that_was_set() {
-    let master = Server::builder().process().args(["--repl-diskless-sync", "no"]).start().await.unwrap();
-    let replica = Server::builder().process().args(["--replicaof", "127.0.0.1", &master.addr().port().to_string()]);
-    let _replica = replica.start().await.unwrap();
-    let builder = Client::builder(master.url()).min_replicas(1).request_timeout(Duration::from_secs(120));
-    let client = builder.connect().await.unwrap();
-    client.cache("page").set(&b"old".to_vec()).await.unwrap();
-
-    // This is what a promoted replica has if the newer value never reached it.
-    let (records, key) = (client.engine().store.records().unwrap(), RecordKey::new("lock:", "cache:page".into()));
-    assert_eq!(records.confirm(&key, Unconfirmed::CachedValue(b"new")).await.unwrap(), Found::Gone);
-    assert_eq!(records.confirm(&key, Unconfirmed::CachedValue(b"old")).await.unwrap(), Found::Held);
 }

@@ -13,6 +13,10 @@ const MAX_IDLE_BYTES: usize = 2 << 20;
 const PROMPT: Duration = Duration::from_millis(100);
 /// A thread that the machine starves unnoticed can fail a few calls.
 pub const STRAY_FAILURES: usize = 12;
+/// What a key has in its name if it has no expiry: it is the marker of a server's run, a job or a stock.
+const KEPT_FOR_GOOD: [&str; 4] = ["}:run", "}:job:", "}:stock:", "}:expiry:stock:"];
+/// These have none on a server that evicts: the copies of locks, their index, fence counters and submissions.
+const KEPT_FROM_EVICTION: [&str; 4] = ["}:copy:", "}:deadlines", "}:fence", "}:idempotent:"];
 
 pub fn check(facts: &Facts, verdict: &mut Verdict) {
     let mut ended = BTreeSet::new();
@@ -63,7 +67,9 @@ fn check_record(facts: &Facts, verdict: &mut Verdict, Record { at, by, event }: 
             verdict.broken(Promise::Warning, format!("a release hid that the hold had been erased{}", show(id)));
         }
         Event::Crashed(how) => verdict.broken(Promise::Errors, format!("a worker crashed: {how}")),
-        Event::Key { name, expires: false } => verdict.broken(Promise::NoLeaks, format!("{name:?} has no expiry")),
+        Event::Key { name, expires: false } if !may_lack_an_expiry(facts, name) => {
+            verdict.broken(Promise::NoLeaks, format!("{name:?} has no expiry"));
+        }
         Event::Key { name, .. } if !name.starts_with(&facts.setup.prefix) => {
             verdict.broken(Promise::NoLeaks, format!("{name:?} is outside the prefix"));
         }
@@ -75,6 +81,11 @@ fn check_record(facts: &Facts, verdict: &mut Verdict, Record { at, by, event }: 
         }
         _ => {}
     }
+}
+
+fn may_lack_an_expiry(facts: &Facts, key: &str) -> bool {
+    let is_among = |parts: &[&str]| parts.iter().any(|part| key.contains(part));
+    is_among(&KEPT_FOR_GOOD) || facts.setup.evicts && is_among(&KEPT_FROM_EVICTION)
 }
 
 fn check_answer(facts: &Facts, verdict: &mut Verdict, call: &Call) {
@@ -101,11 +112,9 @@ fn check_tickets(facts: &Facts, verdict: &mut Verdict) {
     let mut used = BTreeMap::new();
     for call in facts.calls.values().filter(|call| call.is_granted()) {
         if let Some(other) = call.request.continues.and_then(|ticket| used.insert(ticket, call)) {
-            // A replica that is promoted may not have heard of the first use.
-            let later = call.answered.max(other.answered);
-            let forgotten = |hold: &Call| facts.forgotten(hold, &hold.request.names[0], later, hold.asked);
+            let restart = facts.restart_under_a_ticket(other).or_else(|| facts.restart_under_a_ticket(call));
             let what = || format!("a ticket worked twice{}", facts.show(&[other, call]));
-            verdict.broken_unless(forgotten(other).or_else(|| forgotten(call)), Promise::Resending, what);
+            verdict.broken_unless(restart, Promise::Resending, what);
         }
     }
 }

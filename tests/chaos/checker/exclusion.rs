@@ -12,7 +12,10 @@ pub fn check(facts: &Facts, verdict: &mut Verdict) {
             for &other in present.iter().filter(|other| !may_share(other.request.mode, hold.request.mode)) {
                 let (granted, until) = (other.answered.max(hold.answered), end(other).min(end(hold)));
                 let excuse = |victim| {
-                    facts.forgotten(victim, name, granted, until).or_else(|| facts.missed_a_break(victim, granted))
+                    let loss = facts.forgotten(victim, name, granted, until);
+                    // The time for which a ticket was on its way counts as part of the hold that resumed it.
+                    let ticket = || facts.restart_under_a_ticket(victim).filter(|_| until <= victim.answered);
+                    loss.or_else(ticket).or_else(|| facts.missed_a_break(victim, granted))
                 };
                 report(facts, verdict, name, &[other, hold], excuse(other).or_else(|| excuse(hold)));
             }

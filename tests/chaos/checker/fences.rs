@@ -45,5 +45,6 @@ fn excuse<'a>(facts: &Facts<'a>, name: &str, earlier: &Call, hold: &Call) -> Opt
         return None;
     }
     let forgotten = |victim: &Call| facts.forgotten(victim, name, hold.answered, victim.answered);
-    forgotten(hold).or_else(|| forgotten(earlier)).or_else(|| facts.missed_a_break(hold, hold.answered))
+    let loss = forgotten(hold).or_else(|| forgotten(earlier)).or_else(|| facts.restart_under_a_ticket(hold));
+    loss.or_else(|| facts.missed_a_break(hold, hold.answered))
 }

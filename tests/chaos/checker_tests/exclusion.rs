@@ -118,12 +118,30 @@ fn a_lock_that_is_passed_on_dates_from_the_start_of_its_line() {
 }
 
 #[test]
-fn a_failover_is_no_excuse_with_min_replicas() {
+fn a_failover_is_an_excuse_only_beside_workers_of_the_released_version() {
     let mut story = overlap();
     story.fault(Effect::Promoted { spared: Vec::new() }, 900..1400);
-    story.passes();
-    story.setup.min_replicas = true;
     story.breaks(Exclusion, "conflict");
+    story.setup.has_released_workers = true;
+    story.passes();
+}
+
+#[test]
+fn with_a_grace_a_restart_excuses_only_a_holder_that_could_not_reclaim() {
+    let restarted = |rival: u64| {
+        two_holds(1000..1390, rival..1380).with(|story| {
+            story.setup.restart_grace = ms(200);
+            story.fault(erased(0), 1050..1051);
+            story.fault(Effect::Outage, 1050..1100);
+        })
+    };
+    restarted(1301).breaks(Exclusion, "conflict");
+    for absence in [Effect::Paused(1), Effect::Hindered(1), Effect::Disconnected(1)] {
+        restarted(1301).with(|story| story.fault(absence.clone(), 1090..1300)).passes();
+        restarted(1299).with(|story| story.fault(absence.clone(), 1090..1300)).breaks(Exclusion, "conflict");
+        restarted(1301).with(|story| story.fault(absence, 1210..1300)).breaks(Exclusion, "conflict");
+    }
+    restarted(1301).with(|story| story.fault(Effect::Paused(2), 1090..1300)).breaks(Exclusion, "conflict");
 }
 
 #[test]

@@ -61,9 +61,8 @@ fn a_read_after_a_change_gets_nothing_older() {
     read_after_a_change(CacheKey::Plain, 2, 1011, 1001).passes();
     read_after_a_change(CacheKey::Plain, 2, 1009, 999).passes();
     let stale = read_after_a_change(CacheKey::Plain, 2, 1100, 999);
-    stale.needs(promoted(), 1005..1050, Cache, "before a change");
-    let confirmed = stale.with(|story| story.setup.min_replicas = true);
-    confirmed.with(|story| story.fault(promoted(), 1005..1050)).needs(promoted(), 1090..1101, Cache, "before a change");
+    stale.needs(erased(0), 1005..1050, Cache, "before a change");
+    stale.with(|story| story.fault(promoted(), 1005..1050)).needs(promoted(), 1090..1101, Cache, "before a change");
 }
 
 #[test]
@@ -127,8 +126,7 @@ fn a_tick_runs_once() {
     story.ran(2, Request::Tick(2), 1100);
     story.passes();
     story.ran(2, Request::Tick(1), 1200);
-    story.needs(promoted(), 1050..1060, Jobs, "twice");
-    story.setup.min_replicas = true;
+    story.needs(erased(0), 1050..1060, Jobs, "twice");
     story.with(|story| story.fault(promoted(), 1050..1060)).breaks(Jobs, "twice");
 }
 
@@ -222,7 +220,8 @@ fn a_stock_agrees_with_what_its_buyers_were_told() {
         (&[(StockStep::Create, Answer::Done)], "twice"),
         (&[(StockStep::Count, Answer::Failed(failure("NotFound")))], "a stock is gone"),
     ] {
-        then(steps).needs(promoted(), 1026..1027, Stock, words);
+        then(steps).needs(erased(0), 1026..1027, Stock, words);
+        then(steps).with(|story| story.fault(promoted(), 1026..1027)).breaks(Stock, words);
     }
 }
 

@@ -42,13 +42,15 @@ pub struct Story {
 }
 
 impl Story {
-    /// A round that passes, and in which nothing happens in the first 90 seconds.
+    /// A round that passes, and in which nothing happens in the first 90 seconds. Its restarts have no grace.
     pub fn new() -> Self {
         let setup = Setup {
             topology: "made-up".into(),
             seed: 0,
             prefix: "lock:".into(),
-            min_replicas: false,
+            restart_grace: ms(0),
+            evicts: false,
+            has_released_workers: false,
             redlock_masters: None,
             longest_lease: ms(2000),
             semaphore_limit: 3,

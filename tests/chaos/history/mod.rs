@@ -78,8 +78,12 @@ pub struct Setup {
     pub topology: String,
     pub seed: u64,
     pub prefix: String,
-    /// Every replica has to confirm each grant and renewal.
-    pub min_replicas: bool,
+    /// For how long a new run of a master grants nothing. Redlock has no grace.
+    pub restart_grace: Duration,
+    /// The servers have `maxmemory` and a `volatile-*` policy.
+    pub evicts: bool,
+    /// Some workers are of the released version, which keeps no grace and waits for no replica.
+    pub has_released_workers: bool,
     pub redlock_masters: Option<usize>,
     /// No lease is longer. On Redlock it is `max_ttl`.
     pub longest_lease: Duration,
@@ -189,6 +193,8 @@ pub enum Effect {
     /// A server is down. It refuses connections, so no request is in doubt.
     Outage,
     Paused(Process),
+    /// The worker's network is slow or loses things.
+    Hindered(Process),
     /// The worker's connections are closed under it.
     Disconnected(Process),
     /// A master dies with its data. The names in `spared` are on other shards.

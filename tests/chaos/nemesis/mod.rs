@@ -4,6 +4,7 @@
 //! history knows of every moment at which data could be lost, however busy the machine is.
 
 mod cluster;
+mod resources;
 mod replication;
 mod servers;
 mod workers;
@@ -15,6 +16,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::history::Setup;
 use crate::journal::Journal;
 use crate::support::{Deployment, millis, secs};
 use crate::worker::Seat;
@@ -26,11 +28,11 @@ const LULL: Duration = secs(3);
 /// A Sentinel that was starved of CPU does nothing for half a minute.
 const HEALING_LIMIT: Duration = secs(120);
 
-pub async fn rage(deployment: &Deployment, seats: &mut [Seat<'_>], journal: &Journal, span: Duration, rng: &mut Rng) {
+pub async fn rage(deployment: &Deployment, setup: &Setup, seats: &mut [Seat<'_>], journal: &Journal, span: Duration, rng: &mut Rng) {
     let start = Instant::now();
     let relays = seats.iter().map(|seat| seat.relays).collect();
     let mut dice = || Dice { rng: rng.fork(), start, end: start + span };
-    let servers = servers::Servers::new(deployment, relays, journal, dice()).torment();
+    let servers = servers::Servers::new(deployment, setup, relays, journal, dice()).torment();
     let workers = join_all(seats.iter_mut().map(|seat| workers::torment(seat, journal, dice())));
     tokio::join!(servers, workers, sleep_until(start + span));
 }

@@ -18,6 +18,18 @@ pub(super) async fn is_in_step(replica: &Server) -> bool {
     info.is_ok_and(|info| info.contains("master_link_status:up"))
 }
 
+/// The replica cannot log in to its master from now on, so it misses every write, while everyone else can reach both.
+pub(super) async fn cut_link(replica: &Server) {
+    replica.run(&["CONFIG", "SET", "masterauth", "wrong"]).await;
+    replica.run(&["CLIENT", "KILL", "TYPE", "master"]).await;
+}
+
+pub(super) async fn mend_link(replica: &Server) {
+    let mend = async || replica.try_query::<()>(&["CONFIG", "SET", "masterauth", ""]).await.is_ok();
+    // A sentinel hangs up on the clients of a server that it reconfigures.
+    eventually_within(HEALING_LIMIT, "the replica may log in again", mend).await;
+}
+
 /// Returns when every sentinel names `replica` as the master.
 pub(super) async fn promote(deployment: &Deployment, replica: &Server) {
     let names_it = async |sentinel: &Server| {

@@ -1,17 +1,21 @@
 //! Faults of the servers.
 
 use std::ptr;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use redlatch::testing::Server;
 use tokio::time::sleep;
 
-use super::{Dice, cluster, replication};
+use super::{Dice, cluster, replication, resources};
 use crate::arena::PREFIX;
-use crate::history::Effect;
+use crate::history::{Effect, Setup};
 use crate::journal::{Journal, now};
 use crate::support::{Deployment, Port, Raw, Relays, Topology, millis};
 use crate::workload::HOT_NAMES;
+
+/// An active client knows of a replica that has come back within this time.
+const NOTICE_TIME: Duration = millis(700);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -20,13 +24,22 @@ enum Fault {
     RestartEmpty,
     /// A server is full, or has too few replicas, for a while.
     RefuseWrites,
+    /// A server is at `maxclients` for a while.
+    RefuseClients,
+    /// A master evicts every key that has an expiry.
+    Evict,
+    /// It lasts for longer than the clients wait for a replica, or not.
+    FreezeReplica,
     /// A master becomes a replica for a while, and keeps its data and its connections. Redlock has no such fault, since it
     /// takes a replica among its masters for a mistake in the set-up.
     Demote,
-    /// The master goes on granting until it hears of it.
-    FailoverOfLive,
+    /// The master goes on taking writes until it hears of it.
+    PlannedFailover,
     FailoverOfPaused,
+    /// The replica misses the master's last writes.
     FailoverOfKilled,
+    /// The master loses its replica, and one worker can reach nothing else, for longer than it would wait for a replica.
+    FailoverOfCutOff,
     /// The master hands over, so nothing is lost.
     FailoverByConsent,
     Reshard,
@@ -34,8 +47,16 @@ enum Fault {
     RestartOfBareMajority,
 }
 
+impl Fault {
+    fn begins_a_run(self) -> bool {
+        use Fault::*;
+        !matches!(self, ScriptFlush | PauseServer | RefuseWrites | RefuseClients | Evict | FreezeReplica | Reshard)
+    }
+}
+
 pub(super) struct Servers<'a> {
     deployment: &'a Deployment,
+    setup: &'a Setup,
     relays: Vec<&'a Relays>,
     journal: &'a Journal,
     dice: Dice,
@@ -44,25 +65,29 @@ pub(super) struct Servers<'a> {
 }
 
 impl<'a> Servers<'a> {
-    pub(super) fn new(deployment: &'a Deployment, relays: Vec<&'a Relays>, journal: &'a Journal, dice: Dice) -> Self {
-        Self { deployment, relays, journal, dice, elected: Vec::new() }
+    pub(super) fn new(deployment: &'a Deployment, setup: &'a Setup, relays: Vec<&'a Relays>, journal: &'a Journal, dice: Dice) -> Self {
+        Self { deployment, setup, relays, journal, dice, elected: Vec::new() }
     }
 
     pub(super) async fn torment(mut self) {
         use Fault::*;
         let (own, gap_millis): (&[Fault], _) = match self.deployment.topology() {
-            Topology::Sentinel => (&[FailoverOfLive, FailoverOfPaused, FailoverOfKilled], 300..2000),
+            Topology::Replicated => (&[FreezeReplica, Demote], 500..2000),
+            Topology::Sentinel => {
+                (&[PlannedFailover, FailoverOfPaused, FailoverOfKilled, FailoverOfCutOff, FreezeReplica], 300..2000)
+            }
             Topology::Cluster => (&[Reshard, Reshard, Reshard], 300..1500),
             Topology::ReplicatedCluster => {
-                (&[FailoverOfLive, FailoverOfPaused, FailoverOfKilled, FailoverByConsent, Reshard], 300..1500)
+                (&[PlannedFailover, FailoverOfPaused, FailoverOfKilled, FailoverByConsent, FreezeReplica, Reshard], 300..1500)
             }
             // Long enough, as a rule, for a restarted master to be trusted again.
             Topology::Redlock(_) => (&[RestartOfBareMajority, RestartOfBareMajority], 1500..3500),
-            _ => (&[Demote], 500..2000),
+            _ => (&[Demote, RestartEmpty], 500..2000),
         };
-        let kinds = [own, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites]].concat();
-        // The first is one of the topology's own, which even the shortest round must see.
-        let mut deck = Vec::from_iter(self.dice.rng.choice(own).copied());
+        let evictions: &[Fault] = if self.setup.evicts { &[Evict, Evict] } else { &[] };
+        let kinds = [own, evictions, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites, RefuseClients]].concat();
+        // The first are the set-up's own, which even the shortest round must see.
+        let mut deck = Vec::from_iter(self.dice.rng.choice(own).into_iter().chain(evictions.first()).copied());
         self.heal().await;
         while let Some(fault) = self.dice.next(gap_millis.clone(), &kinds, &mut deck).await {
             let since = now();
@@ -71,6 +96,10 @@ impl<'a> Servers<'a> {
             if let Some(effect) = effect {
                 self.journal.note_fault(&format!("{fault:?}"), since, effect);
             }
+            // A failover before the clients count the replica again would be beyond the promise. After a grace the
+            // workers need time to do something.
+            let has_grace = fault.begins_a_run() && self.setup.redlock_masters.is_none();
+            sleep(NOTICE_TIME + self.setup.restart_grace * u32::from(has_grace) / 2).await;
         }
     }
 
@@ -78,7 +107,8 @@ impl<'a> Servers<'a> {
     async fn inject(&mut self, fault: Fault) -> Option<Effect> {
         let servers = self.deployment.servers();
         let any = &servers[self.dice.rng.usize(..servers.len())];
-        let key = format!("{PREFIX}{}", self.dice.rng.choice(HOT_NAMES).unwrap());
+        let name = self.dice.rng.choice(HOT_NAMES).unwrap();
+        let key = format!("{PREFIX}{name}");
         match fault {
             Fault::ScriptFlush => drop(join_all(servers.iter().map(|server| server.run(&["SCRIPT", "FLUSH"]))).await),
             Fault::PauseServer => {
@@ -93,12 +123,14 @@ impl<'a> Servers<'a> {
                 }
                 any.restart().await.unwrap();
             }
-            Fault::RefuseWrites => {
-                let (setting, value) =
-                    self.dice.rng.choice([("maxmemory", "1"), ("min-replicas-to-write", "9")]).unwrap();
-                any.run(&["CONFIG", "SET", setting, value]).await;
-                self.dice.linger().await;
-                any.run(&["CONFIG", "SET", setting, "0"]).await;
+            Fault::RefuseWrites => resources::refuse_writes(any, self.setup, &mut self.dice).await,
+            Fault::RefuseClients => resources::refuse_clients(any, &mut self.dice).await,
+            Fault::Evict => resources::evict(self.deployment, name, &mut self.dice).await,
+            Fault::FreezeReplica => {
+                let replica = self.replica_of(self.deployment.server_of(&key).await).await;
+                replica.pause().await.unwrap();
+                sleep(millis(self.dice.rng.u64(1000..5000))).await;
+                replica.resume().await.unwrap();
             }
             Fault::Demote => {
                 // Nothing listens there, so no other data replaces its own.
@@ -117,7 +149,7 @@ impl<'a> Servers<'a> {
                 self.elected.push(self.number(replica));
                 cluster::hand_over(replica).await;
             }
-            Fault::FailoverOfLive | Fault::FailoverOfPaused | Fault::FailoverOfKilled => {
+            Fault::PlannedFailover | Fault::FailoverOfPaused | Fault::FailoverOfKilled | Fault::FailoverOfCutOff => {
                 return Some(self.fail_over(fault, self.deployment.server_of(&key).await).await);
             }
         }
@@ -152,21 +184,39 @@ impl<'a> Servers<'a> {
 
     async fn fail_over(&mut self, fault: Fault, master: &Server) -> Effect {
         let (spared, replica) = (self.names_not_on(master).await, self.replica_of(master).await);
+        let (network, sentinels) = (*self.dice.rng.choice(&self.relays).unwrap(), self.deployment.sentinels());
         match fault {
             Fault::FailoverOfPaused => master.pause().await.unwrap(),
-            Fault::FailoverOfKilled => master.kill().await.unwrap(),
+            Fault::FailoverOfKilled => {
+                replication::cut_link(replica).await;
+                sleep(millis(100)).await;
+                master.kill().await.unwrap();
+            }
+            Fault::FailoverOfCutOff => replication::cut_link(replica).await,
             _ => {}
         }
-        match self.deployment.topology() {
-            Topology::Sentinel => replication::promote(self.deployment, replica).await,
-            _ => replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
-        }
-        self.dice.linger().await;
+        let failover = async {
+            match self.deployment.topology() {
+                Topology::Sentinel => replication::promote(self.deployment, replica).await,
+                _ => replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
+            }
+            self.dice.linger().await;
+        };
+        // The worker's own faults restore its network when they end, so this cuts it again and again.
+        let partition = async {
+            for _ in (0..500).filter(|_| fault == Fault::FailoverOfCutOff) {
+                sentinels.iter().chain([replica]).for_each(|server| network.to(server).refuse());
+                sleep(millis(10)).await;
+            }
+        };
+        tokio::join!(biased; partition, failover);
         match fault {
             Fault::FailoverOfPaused => master.resume().await.unwrap(),
             Fault::FailoverOfKilled => master.restart().await.unwrap(),
+            Fault::FailoverOfCutOff => sentinels.iter().chain([replica]).for_each(|server| network.to(server).restore()),
             _ => {}
         }
+        replication::mend_link(replica).await;
         Effect::Promoted { spared }
     }
 

@@ -91,7 +91,7 @@ async fn disturb(fault: Network, seat: &mut Seat<'_>, journal: &Journal, dice: &
     }
     let effect = match fault {
         Network::Disconnect | Network::Refuse => Effect::Disconnected(seat.process()),
-        _ => Effect::Hindrance,
+        _ => Effect::Hindered(seat.process()),
     };
     match dice.rng.u8(..10) {
         0 => pause(seat, journal, dice).await,

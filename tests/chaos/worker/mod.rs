@@ -99,6 +99,5 @@ fn connect(Orders { endpoint, setup, .. }: &Orders) -> Client {
         Endpoint::Redlock(urls) => Client::builder(Redlock::new(urls).max_ttl(setup.longest_lease)),
         endpoint => endpoint.builder(),
     };
-    let builder = builder.prefix(&setup.prefix).ttl(TTL).request_timeout(REQUEST_TIMEOUT);
-    builder.min_replicas(setup.min_replicas.into()).connect_lazy().unwrap()
+    builder.prefix(&setup.prefix).ttl(TTL).request_timeout(REQUEST_TIMEOUT).connect_lazy().unwrap()
 }

@@ -24,7 +24,7 @@ pub struct Seat<'a> {
     /// All the worker's traffic goes through these.
     pub relays: &'a Relays,
     orders: Orders,
-    /// The chaos program of the first release, in a rolling upgrade.
+    /// The chaos program of the released version, in a rolling upgrade.
     released: Option<PathBuf>,
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
@@ -95,7 +95,10 @@ fn spawn(orders: &Orders, released: Option<&Path>, group: &ProcessGroup) -> (Chi
     let own = if own.exists() { own.into() } else { env::current_exe().unwrap() };
     let mut command = Command::new(released.filter(|_| is_old(orders.process)).unwrap_or(&own));
     group.adopt(command.as_std_mut());
-    command.arg("--worker").arg(serde_json::to_string(orders).unwrap());
+    let mut orders = serde_json::to_value(orders).unwrap();
+    // The released version's worker reads this too.
+    orders["setup"]["min_replicas"] = false.into();
+    command.arg("--worker").arg(orders.to_string());
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let lines = BufReader::new(child.stdout.take().unwrap()).lines();
     (child, lines)

@@ -117,9 +117,9 @@ fn bulk(bytes: impl AsRef<[u8]>) -> Value {
 pub(super) fn receipt(input: &[u8]) -> bool {
     let read = |verdict: &str| read_commit(format!("rl1 {verdict}"), &["sold".into(), "cart".into()]);
     let commit = read(&text(input));
-    if let Some(Commit::Ran { sums: Ok(sums), .. }) = &commit {
+    if let Some(Commit::Ran(Ok(sums))) = &commit {
         let written = sums.iter().fold("done".to_owned(), |text, sum| format!("{text} {sum}"));
-        assert!(matches!(read(&written), Some(Commit::Ran { sums: Ok(again), .. }) if again == *sums));
+        assert!(matches!(read(&written), Some(Commit::Ran(Ok(again))) if again == *sums));
     }
     commit.is_some()
 }

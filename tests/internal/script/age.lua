@@ -53,6 +53,10 @@ local function age_expiry(key)
   end
 end
 
+for _, copy in ipairs(redis.call('KEYS', '*}:copy:*')) do
+  age_zset(copy)
+end
+
 for i = 1, #KEYS, 4 do
   local lock, queue = KEYS[i], KEYS[i + 1]
   local key_type = redis.call('TYPE', lock).ok

@@ -1,6 +1,7 @@
 //! Turns a plan's operations into steps. Unlike real clients, these go on
 //! using a token after its release, as a late request would.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,7 +56,7 @@ impl<'a> Clients<'a> {
             Op::AskAgain(who, _) | Op::Renew(who, _) | Op::Restore(who, _) | Op::Relabel(who) => {
                 self.find(who, twins)?
             }
-            Op::Monitor { who, .. } | Op::Reduce(who) => self.find(who, twins)?,
+            Op::Monitor { who, .. } | Op::Reclaim { who, .. } | Op::Reduce(who) => self.find(who, twins)?,
             Op::Transfer { who, .. } | Op::StoreFence { who, .. } | Op::Report { who, .. } => self.find(who, twins)?,
             Op::Release(who) | Op::Undo(who) | Op::ForceRelease(who) | Op::LookAhead(who) | Op::Inspect(who) => {
                 self.find(who, twins)?
@@ -83,6 +84,7 @@ impl<'a> Clients<'a> {
                     if_busy,
                     is_first: false,
                     unless_recorded: false,
+                    is_expendable: false,
                 })
             }
             Op::Release(_) => Step::Release(Release::Token(kind, token)),
@@ -97,7 +99,7 @@ impl<'a> Clients<'a> {
                 self.callers.push(Caller { hold: to.clone(), ..self.callers[at].clone() });
                 let max_fence =
                     outdated.map(|old| Fence::issued(if old { now_us - 2 * DAY_US } else { now_us + 2 * DAY_US }));
-                Step::Transfer(Transfer { from: token, max_fence, to, ttl: span(ttl) })
+                Step::Transfer(Transfer { from: token, max_fence, to, ttl: span(ttl), is_resumption: at % 2 == 0 })
             }
             // Only an exclusive hold stores a fence, and this would lose the index of the reader's owner.
             Op::StoreFence { .. } if hold.role.is_owned_read() => return None,
@@ -108,6 +110,14 @@ impl<'a> Clients<'a> {
             Op::Restore(_, ttl) => {
                 let grant = Grant { fence: Fence::issued(now_us - DAY_US + self.sent.len() as u64), fence_count: 1 };
                 Step::Restore(Restore { hold, ttl: span(ttl), grant }, self.run_id.clone())
+            }
+            Op::Reclaim { ttl, fence, .. } => {
+                let fence = match (fence, twins[name].lock.holders.first()) {
+                    (Ordering::Equal, Some(holder)) => holder.fence,
+                    (Ordering::Greater, _) => Fence::issued(twins[name].last_fence.max(now_us) + 1),
+                    _ => Fence::issued(now_us - DAY_US + self.sent.len() as u64),
+                };
+                Step::Reclaim(Restore { hold, ttl: span(ttl), grant: Grant { fence, fence_count: 1 } })
             }
             Op::ForceRelease(_) => Step::Release(Release::Force(token)),
             Op::LookAhead(_) => Step::LookAhead,

@@ -23,11 +23,14 @@ use self::server::Redis;
 use self::ticks::Ticks;
 use self::twin::Twin;
 use super::runner::check;
+use crate::store::redis::protocol::server::{MemoryPolicy, ServerTerms};
 use crate::store::redis::protocol::{reply, steps};
 use crate::store::{Acquired, Found, Key, Monitored, Release, Reply, Step};
 use crate::testing::Server;
 
-const CASES: u32 = 250;
+const CASES: u32 = 350;
+/// A time, in ms since 1970, that no test lives to see.
+const DISTANT_FUTURE: u64 = 9_000_000_000_000;
 /// The first two share a slot, and so a fence counter.
 const NAMES: [&str; 3] = ["{shop}:a", "{shop}:b", "c d"];
 /// A proposal may put the counter 100 ms ahead of the clock, and reserved fences a little more.
@@ -47,13 +50,15 @@ async fn the_script_and_the_store_in_memory_agree() {
     let replies =
         ["granted", "busy", "foreign", "conflict", "held", "gone", "listed", "reported", "wanted", "monitored"];
     let messages = ["grant message", "wake message", "wanted message", "recall message", "Redisson message"];
-    for outcome in replies.iter().chain(&messages).filter(|_| cases >= CASES) {
+    let others = ["postponed", "reclaimable", "eviction"];
+    for outcome in replies.iter().chain(&messages).chain(&others).filter(|_| cases >= CASES) {
         assert!(tally.contains_key(outcome), "no case led to {outcome:?}");
     }
 }
 
 struct Trial<'a> {
     redis: Redis,
+    terms: ServerTerms<'static>,
     keys: [Key; NAMES.len()],
     twins: [Twin; NAMES.len()],
     /// The server's clock, as last seen.
@@ -64,8 +69,10 @@ struct Trial<'a> {
 impl<'a> Trial<'a> {
     fn run(server: &Server, plan: &Plan, tally: &'a mut Tally) {
         let keys = NAMES.map(|name| Key::new("lock:", name));
+        let memory = if plan.evicts { MemoryPolicy::Evicts } else { MemoryPolicy::Unlimited };
+        let terms = ServerTerms { memory, shares_index: true, prefix: "lock:", ..ServerTerms::default() };
         let mut trial =
-            Self { redis: Redis::emptied(server, &keys), keys, twins: Default::default(), now_us: 0, tally };
+            Self { redis: Redis::emptied(server, &keys), terms, keys, twins: Default::default(), now_us: 0, tally };
         let mut clients = Clients::new(plan, &trial.redis.run_id());
         trial.compare_stored();
         for round in &plan.rounds {
@@ -80,6 +87,12 @@ impl<'a> Trial<'a> {
                     trial.twins.iter_mut().for_each(|twin| twin.age(by));
                 }
                 Round::Foreign { name, key_type, ttl } => trial.toggle_foreign(name % plan.names, key_type, ttl),
+                Round::Grace(begins) if !plan.redlock => {
+                    trial.terms.grace_end = begins.then_some(DISTANT_FUTURE);
+                    trial.twins.iter_mut().for_each(|twin| twin.is_in_grace = begins);
+                }
+                Round::Evict if plan.evicts => trial.evict(),
+                Round::Grace(_) | Round::Evict => {}
                 Round::LoseCounters => {
                     let last_fence = trial.twins.iter().map(|twin| twin.last_fence).max().unwrap();
                     trial.redis.lose_counters_once_past(last_fence);
@@ -100,13 +113,24 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// The next step on each lock must bring back all that its key had.
+    fn evict(&mut self) {
+        for name in 0..NAMES.len() {
+            if self.twins[name].foreign.is_none() && !self.twins[name].lock.holders.is_empty() {
+                self.redis.delete(&self.keys[name]);
+                self.call(&[Request { name, step: Step::Inspect(10_000), min_fence: 0 }]);
+                self.count("eviction");
+            }
+        }
+    }
+
     fn call(&mut self, requests: &[Request]) {
         if requests.is_empty() {
             return;
         }
         let calls: Vec<_> =
             requests.iter().map(|request| steps::call(&self.keys[request.name], &request.step, false)).collect();
-        let replies = self.redis.send(&calls);
+        let replies = self.redis.send(&calls, self.terms);
         assert_eq!(replies.len(), requests.len(), "one reply for each step");
         let mut messages = self.redis.messages();
         messages.iter().for_each(|message| self.count(message.kind()));
@@ -132,7 +156,8 @@ impl<'a> Trial<'a> {
             Step::Monitor(_) => reply::monitored(value).map(Reply::Monitored),
             _ => reply::found(value).map(Reply::Found),
         };
-        let [of_memory, of_redis] = self.twins[request.name].run(request, of_redis.unwrap(), messages, grants);
+        let of_redis = reply::in_grace(value).unwrap_or_else(|| of_redis.unwrap());
+        let [of_memory, of_redis] = self.twins[request.name].run(request, of_redis, messages, grants);
         // Copies of a release in one call may all say that the token held, which it did.
         let released = |request: &Request| {
             if let Step::Release(Release::Token(_, token)) = request.step { Some(token) } else { None }
@@ -151,6 +176,8 @@ impl<'a> Trial<'a> {
             Reply::Reported(_) => "reported",
             Reply::Monitored(Monitored::Wanted) => "wanted",
             Reply::Monitored(_) => "monitored",
+            Reply::Postponed(_) => "postponed",
+            Reply::Reclaimable => "reclaimable",
             Reply::Listing(_) | Reply::Connected => "listed",
         });
     }

@@ -1,6 +1,8 @@
 //! What happens in one case. A plan names no tokens, only "some holder" or
 //! "some waiter", so it still makes sense when shrinking takes parts away.
 
+use std::cmp::Ordering;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -16,6 +18,8 @@ pub(super) struct Plan {
     pub(super) roles: Vec<Role>,
     /// The server is one master of a Redlock: waiters are woken, and fences proposed.
     pub(super) redlock: bool,
+    /// The server may evict keys, so the script keeps a copy of each lock.
+    pub(super) evicts: bool,
     pub(super) rounds: Vec<Round>,
 }
 
@@ -30,6 +34,10 @@ pub(super) enum Round {
         ttl: Option<Ticks>,
     },
     LoseCounters,
+    /// The grace of a new run begins, or ends.
+    Grace(bool),
+    /// Every lock key is evicted, if the server evicts.
+    Evict,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +66,12 @@ pub(super) enum Op {
         fence_count: u32,
     },
     Restore(Who, Ticks),
+    /// Its fence is the same as that of the lock's first holder, or else older or newer than any.
+    Reclaim {
+        who: Who,
+        ttl: Ticks,
+        fence: Ordering,
+    },
     ForceRelease(Who),
     LookAhead(Who),
     Inspect(Who),
@@ -107,12 +121,9 @@ pub(super) enum Who {
 
 pub(super) fn plans() -> impl Strategy<Value = Plan> {
     let names = prop_oneof![2 => Just(1), 1 => 2..=NAMES.len()];
-    (names, roles(), prop::bool::weighted(0.3), vec(round(), 1..40)).prop_map(|(names, roles, redlock, rounds)| Plan {
-        names,
-        roles,
-        redlock,
-        rounds,
-    })
+    let server = (prop::bool::weighted(0.3), prop::bool::weighted(0.4));
+    let plan = |(names, roles, (redlock, evicts), rounds)| Plan { names, roles, redlock, evicts, rounds };
+    (names, roles(), server, vec(round(), 1..40)).prop_map(plan)
 }
 
 /// Mostly one family of lock, as in real use, and sometimes all of them on one name.
@@ -156,6 +167,8 @@ fn round() -> impl Strategy<Value = Round> {
         24 => (1..4_i64).prop_map(Round::Age),
         3 => foreign.prop_map(|(name, key_type, ttl)| Round::Foreign { name, key_type, ttl }),
         1 => Just(Round::LoseCounters),
+        10 => prop::bool::weighted(0.35).prop_map(Round::Grace),
+        12 => Just(Round::Evict),
     ]
 }
 
@@ -170,6 +183,8 @@ fn op() -> impl Strategy<Value = Op> {
             .prop_map(|(who, downgrade, outdated, ttl)| Op::Transfer { who, downgrade, outdated, ttl }),
         2 => (who(), any::<bool>(), fence_count()).prop_map(|(who, ahead, fence_count)| Op::StoreFence { who, ahead, fence_count }),
         1 => (waiter(), lease()).prop_map(|(who, ttl)| Op::Restore(who, ttl)),
+        6 => (waiter(), lease(), select(&[Ordering::Less, Ordering::Equal, Ordering::Greater][..]))
+            .prop_map(|(who, ttl, fence)| Op::Reclaim { who, ttl, fence }),
         1 => who().prop_map(Op::ForceRelease),
         1 => prop_oneof![1 => who().prop_map(Op::LookAhead), 3 => who().prop_map(Op::Inspect)],
         3 => (who(), 0..3_usize, prop::option::of(select(&[0, 0, 1, -1000][..])), lease())

@@ -12,6 +12,7 @@ use crate::store::redis::protocol::call::Call;
 use crate::store::redis::protocol::hold;
 use crate::store::redis::protocol::keys::Keys;
 use crate::store::redis::protocol::script::LOCK;
+use crate::store::redis::protocol::server::ServerTerms;
 use crate::store::{HoldInfo, Key, Role, Token};
 use crate::testing::Server;
 
@@ -79,9 +80,10 @@ type RawWaiter = (i64, i64, u64, String, u32, String);
 
 impl Redis {
     /// Runs the steps as one batch. Nothing else here knows how a call is sent.
-    pub(super) fn send(&mut self, calls: &[Call]) -> Vec<Value> {
-        let mut command = cmd("EVALSHA");
-        batch::write(command.arg(LOCK.sha()), &calls.iter().collect::<Vec<_>>(), Delivery::Plain);
+    pub(super) fn send(&mut self, calls: &[Call], terms: ServerTerms<'_>) -> Vec<Value> {
+        let (mut command, calls) = (cmd("EVALSHA"), Vec::from_iter(calls));
+        batch::write(command.arg(LOCK.sha()), &calls, Delivery::Plain, terms.markers);
+        terms.write(&mut command, &calls);
         batch::split(self.query(&command), calls.len()).unwrap()
     }
 

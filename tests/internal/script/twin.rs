@@ -24,12 +24,15 @@ const GRANTS_PER_CALL: usize = 32;
 pub(super) struct Twin {
     pub(super) lock: Lock,
     now: Duration,
+    pub(super) is_in_grace: bool,
     /// Memory has no keys of other libraries. A holder of an unknown kind stands in for one.
     pub(super) foreign: Option<Foreign>,
     /// The last number issued, reserved or stored.
     pub(super) last_fence: u64,
     /// It has had more than [`MAX_EXACT_DEPTH`] re-entries, so its key may outlast its holds.
     deep: bool,
+    /// A hold has been put back. Permits are put back even beyond the limit, since some that count may be dead.
+    has_reclaimed: bool,
 }
 
 impl Twin {
@@ -60,10 +63,12 @@ impl Twin {
         messages: &mut Messages,
         grants: &mut usize,
     ) -> [Reply; 2] {
+        self.has_reclaimed |= self.is_in_grace && matches!(request.step, Step::Reclaim(_));
+        let grace_left = self.is_in_grace.then_some(Duration::MAX);
         let Self { lock, now, last_fence, deep, .. } = self;
         let reply = lock.run(
             &request.step,
-            &mut Script { now: *now, request, reply: &of_redis, messages, grants, last_fence, deep: *deep },
+            &mut Script { now: *now, grace_left, request, reply: &of_redis, messages, grants, last_fence, deep: *deep },
         );
         lock.expire(*now);
         *deep |= lock.holders.len() > MAX_EXACT_DEPTH && lock.holders[0].hold.role.kind.has_owner();
@@ -84,6 +89,7 @@ impl Twin {
                 assert_eq!(listed, self.foreign.clone().map(|key| (key.key_type, key.left)), "the listed foreign key");
                 [ours, theirs].map(|listing| Reply::Listing(comparable(listing)))
             }
+            (ours @ Reply::Postponed(_), Reply::Postponed(_)) => [ours.clone(), ours],
             (ours, theirs) => [ours, theirs],
         }
     }
@@ -110,7 +116,7 @@ impl Twin {
         let last_end = stored.holders.iter().map(|holder| holder.left).max().unwrap_or(0);
         let agrees = stored.key_left == last_end || self.deep && stored.key_left > last_end;
         assert!(agrees || self.foreign.is_some(), "the expiry {} of {self:?}", stored.key_left);
-        assert_exclusion(&stored.holders);
+        assert_exclusion(&stored.holders, self.has_reclaimed);
     }
 }
 
@@ -126,7 +132,7 @@ fn comparable(mut listing: Listing) -> Listing {
 }
 
 /// The promise itself, in terms that owe nothing to the rule of either store.
-fn assert_exclusion(holders: &[StoredHolder]) {
+fn assert_exclusion(holders: &[StoredHolder], has_reclaimed: bool) {
     let Some((first, others)) = holders.split_first() else {
         return;
     };
@@ -134,6 +140,7 @@ fn assert_exclusion(holders: &[StoredHolder]) {
     let shares = |other: &StoredHolder| match (first.role.kind, other.role.kind) {
         (LockKind::Read, LockKind::Read) => true,
         (LockKind::Group, LockKind::Group) => first.role.party == other.role.party,
+        (LockKind::Semaphore, LockKind::Semaphore) if has_reclaimed => true,
         // Those with a larger limit may have left, and none of the plans' is over 4.
         (LockKind::Semaphore, LockKind::Semaphore) if first.role.is_resizable() => {
             other.role.is_resizable() && permits <= 4
@@ -147,6 +154,7 @@ fn assert_exclusion(holders: &[StoredHolder]) {
 /// What the script did in one step, as the surroundings of the lock in memory.
 struct Script<'a> {
     now: Duration,
+    grace_left: Option<Duration>,
     request: &'a Request,
     reply: &'a Reply,
     messages: &'a mut Messages,
@@ -158,6 +166,10 @@ struct Script<'a> {
 impl Context for Script<'_> {
     fn now(&self) -> Duration {
         self.now
+    }
+
+    fn grace_left(&self) -> Option<Duration> {
+        self.grace_left
     }
 
     fn reserve_fences(&mut self, holder: Token, _proposed: u64, count: u32) -> Grant {

@@ -2,7 +2,8 @@
 //!
 //! It stands where the Redis transport would, and makes only that one's promises: requests keep their order, a request
 //! that was sent twice says so, and an error says whether the request may have run. A copy that was given up on may
-//! still arrive at any later time.
+//! still arrive at any later time. With one master, it also dials again while the client holds something, has the holds
+//! reclaimed when it finds a new run, and holds a lease back until the run's replicas have it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -11,14 +12,19 @@ use std::time::Duration;
 use futures_util::future::{self, FutureExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::replication::Run;
 use super::world::World;
+use crate::store::replicas::{PATIENCE, Replicas};
 use crate::store::{
-    ClientId, Instance, Key, Master, MessageHandler, Pending, RecordKey, RecordStore, Response, Step, Subscriber,
-    Subscription, Topic,
+    Acquired, ClientId, Found, Holds, Instance, Key, Master, MessageHandler, Pending, RecordKey, RecordStore, Reply,
+    Response, Step, Subscriber, Subscription, Topic,
 };
 use crate::{Error, Result};
+
+/// How soon a client that holds something dials again.
+const REDIAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -51,6 +57,9 @@ struct State {
     dead: bool,
     connection: Option<Arc<dyn Master>>,
     instance: Instance,
+    /// The run that it last reached, and what it knows of that run's replicas.
+    run: Option<(Arc<Run>, Arc<Mutex<Replicas>>)>,
+    holds: Option<Arc<dyn Holds>>,
     /// When the last request in order arrives, and the last reply.
     last_request: Instant,
     last_reply: Instant,
@@ -66,6 +75,8 @@ impl Link {
             dead: false,
             connection: None,
             instance: Instance::new(None),
+            run: None,
+            holds: None,
             last_request: Instant::now(),
             last_reply: Instant::now(),
             subscription: None,
@@ -97,7 +108,22 @@ impl Link {
             subscription.set_broken();
         }
         drop(state);
-        connection.iter().for_each(|connection| connection.stop());
+        if let Some(connection) = connection {
+            connection.stop();
+            self.keep_dialling();
+        }
+    }
+
+    /// This stands for the transport's heartbeat, which a Redlock master does not have.
+    fn keep_dialling(&self) {
+        let link = self.this.upgrade().filter(|link| link.world.setup.redlock_masters.is_none() && !link.state.lock().dead);
+        if let Some(link) = link {
+            self.world.schedule(Instant::now() + REDIAL, async move {
+                if link.connection().is_none() {
+                    link.keep_dialling();
+                }
+            });
+        }
     }
 
     pub(super) fn kill(&self) {
@@ -111,18 +137,27 @@ impl Link {
         if state.dead || matches!(state.fault, Some((Fault::Refuse, _))) {
             return None;
         }
-        let memory = self.world.master(self.master)?;
-        let State { connection, instance, .. } = &mut *state;
-        let connection = connection.get_or_insert_with(|| {
+        let mut holds_to_reclaim = None;
+        if state.connection.is_none() {
+            let run = self.world.master(self.master)?;
             // The transport learns which run of the master this is before it sends any request.
-            let connection = memory.connection(false);
+            let connection = run.memory.connection(false);
             // A store in memory has answered at once, and only yields before it says so.
             let mut greeting = connection.connect();
             let greeting = (0..2).find_map(|_| (&mut greeting).now_or_never()).expect("it yields only once");
-            instance.update(greeting.unwrap().instance.id.as_deref(), None);
-            connection
-        });
-        let connection = connection.clone();
+            state.instance.update(greeting.unwrap().instance.id.as_deref(), None);
+            state.connection = Some(connection);
+            if state.run.as_ref().is_none_or(|(known, _)| !Arc::ptr_eq(known, &run)) {
+                state.run = Some((run, Arc::default()));
+                holds_to_reclaim = state.holds.clone().filter(|_| self.world.setup.redlock_masters.is_none());
+            }
+        }
+        // The caller may be a hold that has its own state locked.
+        if let Some(holds) = holds_to_reclaim.filter(|_| !self.world.setup.restart_grace.is_zero()) {
+            self.world.schedule(Instant::now(), async move { holds.reclaim() });
+        }
+        let (connection, (run, replicas)) = (state.connection.clone()?, state.run.as_ref()?);
+        replicas.lock().observe(run.sighting());
         if let (Some((client, subscription)), None) = (state.subscription.clone(), &state.subscriber) {
             let (link, receiver) = (self.this.clone(), subscription.clone());
             let forward: MessageHandler = Arc::new(move |message| {
@@ -136,6 +171,10 @@ impl Link {
             subscription.set_live();
         }
         Some(connection)
+    }
+
+    fn is_open(&self, connection: &Arc<dyn Master>) -> bool {
+        self.state.lock().connection.as_ref().is_some_and(|open| Arc::ptr_eq(open, connection))
     }
 
     fn draw_fault(&self) -> Option<Fault> {
@@ -158,6 +197,24 @@ impl Link {
         *last(&mut state)
     }
 
+    /// Whether the replicas that must have a write lack it for now.
+    fn is_unconfirmed(run: &Run, replicas: &Mutex<Replicas>) -> bool {
+        replicas.lock().needed() > run.sighting().online
+    }
+
+    /// Waits for the replica, or goes on without it if the run is still vouched for after a while. Gives false if neither
+    /// comes about.
+    async fn confirmation(run: Arc<Run>, replicas: Arc<Mutex<Replicas>>) -> bool {
+        if timeout(PATIENCE, run.until_replicated()).await.is_ok() {
+            return true;
+        }
+        let is_vouched_for = *run.is_vouched_for.borrow();
+        if is_vouched_for {
+            replicas.lock().reduce_to(0);
+        }
+        is_vouched_for
+    }
+
     fn reply(&self, pause: Duration, outcome: Result<Response>, caller: oneshot::Sender<Result<Response>>) {
         let (link, due) = (self.this.upgrade().unwrap(), self.in_order(pause, |state| &mut state.last_reply));
         self.world.schedule(due, async move {
@@ -171,6 +228,10 @@ impl Link {
             }));
         });
     }
+}
+
+fn says_held(response: &Response) -> bool {
+    matches!(response.reply, Reply::Acquired(Acquired::Granted(_)) | Reply::Found(Found::Held))
 }
 
 impl Master for Link {
@@ -206,10 +267,28 @@ impl Master for Link {
             _ => {}
         }
         let (link, running, connection) = (self.this.upgrade().unwrap(), copy(), connection.clone());
+        let (run, replicas) = self.state.lock().run.clone().unwrap();
+        let gives_a_lease = matches!(step, Step::Acquire(_) | Step::Renew(_) | Step::Reclaim(_) | Step::Transfer(_));
         self.world.schedule(in_order(self.up_to(if resent { 30 } else { 0 })), async move {
             let outcome = if fault == Some(Fault::LoseRequests) { None } else { Some(running.await) };
-            let is_open = link.state.lock().connection.as_ref().is_some_and(|open| Arc::ptr_eq(open, &connection));
-            match outcome.filter(|_| is_open && fault != Some(Fault::LoseReplies)) {
+            match outcome.filter(|_| link.is_open(&connection) && fault != Some(Fault::LoseReplies)) {
+                Some(Ok(response)) if gives_a_lease && says_held(&response) && Self::is_unconfirmed(&run, &replicas) => {
+                    tokio::spawn(async move {
+                        let is_closed = async {
+                            while link.is_open(&connection) {
+                                sleep(REDIAL).await;
+                            }
+                        };
+                        let is_confirmed = tokio::select! {
+                            biased;
+                            () = is_closed => false,
+                            is_confirmed = Self::confirmation(run, replicas) => is_confirmed,
+                        };
+                        let error = || Error::unavailable("no replica confirmed the write").after_sending(true);
+                        let outcome = is_confirmed.then_some(Response { resent, ..response }).ok_or_else(error);
+                        link.reply(Duration::ZERO, outcome, caller);
+                    });
+                }
                 Some(outcome) => {
                     let pause = if fault == Some(Fault::DelayReplies) { link.up_to(250) } else { Duration::ZERO };
                     link.reply(pause, outcome.map(|response| Response { resent, ..response }), caller)
@@ -242,6 +321,14 @@ impl Master for Link {
 
     fn records(&self) -> &dyn RecordStore {
         unreachable!("workers use no recipe")
+    }
+
+    fn attach(&self, holds: Arc<dyn Holds>) {
+        self.state.lock().holds = Some(holds);
+    }
+
+    fn confirms_grants(&self, _: &Key) -> bool {
+        self.state.lock().run.as_ref().is_some_and(|(_, replicas)| replicas.lock().needed() > 0)
     }
 
     fn stop(&self) {

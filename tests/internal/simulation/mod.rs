@@ -18,6 +18,7 @@ mod crowd;
 mod link;
 mod nemesis;
 mod process;
+mod replication;
 mod world;
 
 use std::ops::Range;
@@ -32,6 +33,7 @@ use self::checker::Tally;
 use self::history::{Event, NEMESIS, Record, Setup};
 use self::process::Process;
 use self::world::World;
+use crate::store::DEFAULT_RESTART_GRACE;
 
 const DEFAULT_SEEDS: Range<u64> = 0..48;
 const WORKERS: u32 = 3;
@@ -67,13 +69,46 @@ fn seeds() -> Vec<u64> {
     seeds.collect()
 }
 
+/// What a seed does to the masters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scenario {
+    /// They restart, empty or from a snapshot.
+    Restarts,
+    /// The same, but more often and with no other fault. Some promises can be checked only while no network has one.
+    OnlyRestarts,
+    /// The one master has a replica, which freezes or takes over.
+    Failovers,
+}
+
+impl Scenario {
+    fn of(seed: u64) -> Self {
+        match seed % 6 {
+            2 => Self::OnlyRestarts,
+            4 => Self::Failovers,
+            _ => Self::Restarts,
+        }
+    }
+}
+
+/// The workload's leases are so short that none outlasts the default grace, as a real one does. So every other seed of a
+/// scenario has a shorter grace, or none.
+fn restart_grace(seed: u64) -> Duration {
+    match Scenario::of(seed) {
+        _ if (seed / 6).is_multiple_of(2) => DEFAULT_RESTART_GRACE,
+        Scenario::OnlyRestarts if seed / 6 % 4 == 1 => Duration::ZERO,
+        _ => Duration::from_millis(100),
+    }
+}
+
 fn setup(seed: u64) -> Setup {
     let redlock_masters = [None, Some(3), None, Some(5), None, Some(3)][seed as usize % 6];
     Setup {
         topology: redlock_masters.map_or("one master".into(), |masters| format!("Redlock of {masters}")),
         seed,
         prefix: "lock:".into(),
-        min_replicas: false,
+        restart_grace: restart_grace(seed),
+        evicts: false,
+        has_released_workers: false,
         redlock_masters,
         longest_lease: workload::LONGEST_LEASE,
         semaphore_limit: 3,

@@ -12,7 +12,7 @@ use super::history::Effect;
 use super::link::Fault;
 use super::process::Process;
 use super::world::World;
-use super::{Size, WORKERS};
+use super::{Scenario, Size, WORKERS};
 
 const NETWORK_FAULTS: [Fault; 8] = [
     Fault::Delay,
@@ -31,10 +31,15 @@ const DRAIN_TIME: Duration = Duration::from_millis(1000);
 
 pub(super) async fn inject_faults(world: &Arc<World>, processes: &mut [Process], rng: &mut Rng) {
     let end = Instant::now() + Size::of(world.setup.seed).storm;
-    // Some promises can be checked only while no network has a fault, so one seed in six has only restarts, and many.
-    let (processes, uptime_millis) =
-        if world.setup.seed % 6 == 2 { (&mut [][..], 200..900) } else { (processes, UPTIME_MILLIS) };
-    let masters = restart_masters(world, rng.fork(), uptime_millis, end);
+    let (scenario, own_rng) = (Scenario::of(world.setup.seed), rng.fork());
+    let masters = async {
+        match scenario {
+            Scenario::Restarts => restart_masters(world, own_rng, UPTIME_MILLIS, end).await,
+            Scenario::OnlyRestarts => restart_masters(world, own_rng, 200..900, end).await,
+            Scenario::Failovers => spoil_replication(world, own_rng, end).await,
+        }
+    };
+    let processes = if scenario == Scenario::OnlyRestarts { &mut [][..] } else { processes };
     join(masters, join_all(processes.iter_mut().map(|process| disturb(world, process, rng.fork(), end)))).await;
     sleep(DRAIN_TIME).await;
 }
@@ -49,18 +54,62 @@ async fn linger(rng: &mut Rng) {
 }
 
 async fn restart_masters(world: &World, mut rng: Rng, uptime_millis: Range<u64>, end: Instant) {
+    let is_redlock = world.setup.redlock_masters.is_some();
     loop {
         wait(&mut rng, uptime_millis.clone()).await;
+        let master = rng.usize(..world.master_count());
+        let is_empty = is_redlock || world.setup.restart_grace.is_zero() || rng.bool();
+        let data = if is_empty { world.empty_store() } else { world.master(master).unwrap().memory.snapshot() };
+        if !is_empty {
+            wait(&mut rng, 0..300).await;
+        }
         if Instant::now() >= end {
             return;
         }
-        let (master, since) = (rng.usize(..world.master_count()), world.now());
+        let since = world.now();
         world.kill_master(master);
-        world.note_fault("DataLoss", since, Effect::Erased { server: master, spared: Vec::new() });
+        let name = if is_empty { "DataLoss" } else { "ReturnToSnapshot" };
+        world.note_fault(name, since, Effect::Erased { server: master, spared: Vec::new() });
         let downtime = if rng.bool() { 5..100 } else { 100..1000 };
         wait(&mut rng, downtime).await;
-        world.start_master(master);
+        world.start_master(master, data);
         world.note_fault("Restart", since, Effect::Outage);
+        // Otherwise the next restart may well come during the grace.
+        if !is_redlock && rng.u8(..3) > 0 {
+            sleep(world.setup.restart_grace).await;
+        }
+    }
+}
+
+/// The replica is back and known to every client before the next fault. A failover without it is beyond the promise.
+async fn spoil_replication(world: &World, mut rng: Rng, end: Instant) {
+    loop {
+        let run = world.master(0).unwrap();
+        run.attach_replica();
+        wait(&mut rng, UPTIME_MILLIS).await;
+        if Instant::now() >= end {
+            return;
+        }
+        let (since, replica, kind) = (world.now(), run.cut_replica_off(), rng.u8(..4));
+        if kind == 0 {
+            wait(&mut rng, 100..4500).await;
+            world.note_fault("FrozenReplica", since, Effect::Hindrance);
+            continue;
+        }
+        wait(&mut rng, 0..300).await;
+        run.is_vouched_for.send_replace(false);
+        let (name, master_lives_for) = match kind {
+            1 => ("FailoverOfKilled", 0..1),
+            2 => ("PlannedFailover", 50..1000),
+            _ => ("CutOffMaster", 3000..5000),
+        };
+        world.start_master(0, replica);
+        // Some clients go on with the old master for as long as that lives.
+        let (staying, moving): (Vec<_>, Vec<_>) = world.links_to(0).into_iter().partition(|_| rng.bool());
+        moving.iter().for_each(|link| link.disconnect());
+        wait(&mut rng, master_lives_for).await;
+        staying.iter().for_each(|link| link.disconnect());
+        world.note_fault(name, since, Effect::Promoted { spared: Vec::new() });
     }
 }
 
@@ -111,6 +160,6 @@ async fn spoil_network(world: &Arc<World>, process: &mut Process, rng: &mut Rng)
         _ => linger(rng).await,
     }
     links.iter().for_each(|link| link.set_fault(None));
-    let effect = if fault == Fault::Refuse { Effect::Disconnected(number) } else { Effect::Hindrance };
+    let effect = if fault == Fault::Refuse { Effect::Disconnected(number) } else { Effect::Hindered(number) };
     world.note_fault(&format!("{fault:?}"), since, effect);
 }

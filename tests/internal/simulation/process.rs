@@ -52,7 +52,7 @@ pub(super) fn connect(world: &Arc<World>, rng: &mut Rng) -> (Client, BoxFuture<'
         let clock = world.wall_clock(Duration::from_millis(rng.u64(..150)));
         Box::new(Quorum::new(masters, world.setup.longest_lease, clock, Random(rng.fork().into())))
     } else {
-        Box::new(Single { master: masters[0].clone(), confirms_grants: false })
+        Box::new(Single { master: masters[0].clone() })
     };
     let settings = Settings {
         warn_after_wait: Duration::ZERO,

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::history::{Effect, Event, Fault, NEMESIS, Process, Record, Setup, Time};
 use super::link::Link;
+use super::replication::Run;
 use super::workload::Letter;
 use crate::Memory;
 use crate::base::clock::WallClock;
@@ -27,7 +28,7 @@ pub(super) struct World {
     /// For the network's choices.
     pub(super) rng: Mutex<Rng>,
     /// A master that is down is `None`.
-    masters: Mutex<Vec<Option<Memory>>>,
+    masters: Mutex<Vec<Option<Arc<Run>>>>,
     /// How long a master takes over each request, and until when each master is busy.
     work: Mutex<(Duration, BTreeMap<usize, Instant>)>,
     pub(super) links: Mutex<Vec<Arc<Link>>>,
@@ -56,7 +57,7 @@ impl World {
             scheduled: 0.into(),
             schedule_changed: Notify::new(),
         });
-        (0..world.master_count()).for_each(|master| world.start_master(master));
+        world.masters.lock().fill_with(|| Some(Run::new(world.empty_store())));
         world.note(NEMESIS, Event::Began(world.setup.clone()));
         tokio::spawn(world.clone().run_network());
         world
@@ -71,12 +72,20 @@ impl World {
         self.masters.lock().len()
     }
 
-    pub(super) fn master(&self, master: usize) -> Option<Memory> {
+    pub(super) fn master(&self, master: usize) -> Option<Arc<Run>> {
         self.masters.lock()[master].clone()
     }
 
-    pub(super) fn start_master(&self, master: usize) {
-        self.masters.lock()[master] = Some(Memory::with_clock(self.wall_clock(Duration::ZERO)));
+    pub(super) fn empty_store(&self) -> Memory {
+        Memory::with_clock(self.wall_clock(Duration::ZERO))
+    }
+
+    /// Starts a new run with this data. A client that has a connection to another run does not notice by itself.
+    pub(super) fn start_master(&self, master: usize, data: Memory) -> Arc<Run> {
+        if self.setup.redlock_masters.is_none() {
+            data.begin_grace(self.setup.restart_grace);
+        }
+        self.masters.lock()[master].insert(Run::new(data)).clone()
     }
 
     pub(super) fn set_time_per_request(&self, time: Duration) {
@@ -93,7 +102,11 @@ impl World {
     /// It loses all that it had.
     pub(super) fn kill_master(&self, master: usize) {
         self.masters.lock()[master] = None;
-        self.links.lock().iter().filter(|link| link.master == master).for_each(|link| link.disconnect());
+        self.links_to(master).iter().for_each(|link| link.disconnect());
+    }
+
+    pub(super) fn links_to(&self, master: usize) -> Vec<Arc<Link>> {
+        self.links.lock().iter().filter(|link| link.master == master).cloned().collect()
     }
 
     /// Events that are due at one time run in the order in which they were scheduled.
@@ -136,7 +149,7 @@ impl World {
 
     /// Notes every lock that still has a holder or a waiter.
     pub(super) async fn note_leftovers(&self) {
-        for master in (0..self.master_count()).map(|master| self.master(master).unwrap().connection(true)) {
+        for master in (0..self.master_count()).map(|master| self.master(master).unwrap().memory.connection(true)) {
             for key in master.scan("", "*").await.unwrap() {
                 let response = master.send(&Key::new("", &key), &Step::Inspect(1), None).await.unwrap();
                 if response.reply != Reply::Listing(Listing::default()) {

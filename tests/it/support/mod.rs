@@ -8,6 +8,7 @@
 mod cargo;
 pub mod child;
 mod clients;
+mod clock_ahead;
 mod deployment;
 pub mod docker;
 mod lasting_proxy;

@@ -7,6 +7,7 @@ mod sentinel;
 mod twemproxy;
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use redlatch::testing::Server;
@@ -18,6 +19,7 @@ pub use relays::Relays;
 pub use sentinel::MASTER_NAME;
 use twemproxy::Twemproxy;
 
+use super::clock_ahead::with_clock_ahead;
 use super::lasting_proxy::lasting_proxy;
 use super::raw::Raw;
 use super::wait::eventually;
@@ -59,6 +61,11 @@ impl Deployment {
 
     /// Starts it with these arguments for every data server.
     pub async fn start_with(topology: Topology, args: &[&str]) -> Self {
+        Self::start_with_clock_ahead(topology, args, Duration::ZERO).await
+    }
+
+    /// The same, but the clock of the last data server is so far `ahead`.
+    pub async fn start_with_clock_ahead(topology: Topology, args: &[&str], ahead: Duration) -> Self {
         let (count, own_args) = match topology {
             Topology::Memory => (0, &[][..]),
             Topology::Standalone | Topology::Pool => (1, &[][..]),
@@ -68,7 +75,7 @@ impl Deployment {
             Topology::Redlock(masters) => (masters, &[][..]),
         };
         // A replica comes online sooner through a file.
-        let servers = start_servers(count, &[&["--repl-diskless-sync", "no"], own_args, args].concat()).await;
+        let servers = start_servers(count, &[&["--repl-diskless-sync", "no"], own_args, args].concat(), ahead).await;
         let (mut proxy, mut sentinels) = (None, Vec::new());
         match topology {
             Topology::Memory | Topology::Standalone | Topology::Pool | Topology::Redlock(_) => {}
@@ -181,8 +188,12 @@ impl Deployment {
     }
 }
 
-async fn start_servers(count: usize, args: &[&str]) -> Vec<Server> {
-    let start = |_| Server::builder().process().args(args.iter().copied()).start();
+async fn start_servers(count: usize, args: &[&str], last_is_ahead_by: Duration) -> Vec<Server> {
+    let start = |number| {
+        let server = Server::builder().process().args(args.iter().copied());
+        let is_ahead = number + 1 == count && !last_is_ahead_by.is_zero();
+        if is_ahead { with_clock_ahead(server, last_is_ahead_by) } else { server }.start()
+    };
     join_all((0..count).map(start)).await.into_iter().map(Result::unwrap).collect()
 }
 

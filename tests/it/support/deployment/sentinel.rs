@@ -1,6 +1,7 @@
 //! Three sentinels that watch one master.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use redlatch::testing::Server;
 
@@ -10,7 +11,7 @@ pub const MASTER_NAME: &str = "main";
 const SENTINELS: usize = 3;
 
 pub(super) async fn watch(master: &Server) -> Vec<Server> {
-    let sentinels = start_servers(SENTINELS, &["--sentinel"]).await;
+    let sentinels = start_servers(SENTINELS, &["--sentinel"], Duration::ZERO).await;
     let master = port_of(master);
     for sentinel in &sentinels {
         sentinel.run(&["SENTINEL", "MONITOR", MASTER_NAME, "127.0.0.1", &master, "2"]).await;
