@@ -21,6 +21,7 @@ mod report;
 mod server;
 mod stock;
 mod throughput;
+mod untuned;
 mod worker;
 
 #[path = "../../tests/it/support/mod.rs"]
@@ -103,6 +104,15 @@ async fn main() {
     }
     if wanted("outage") {
         cache::outage(&near).await;
+    }
+    if wanted("replica") {
+        untuned::with_a_replica().await;
+    }
+    if wanted("eviction") {
+        untuned::at_full_memory().await;
+    }
+    if wanted("pauses") {
+        untuned::pauses().await;
     }
     if wanted("holding") {
         holding::growth(&near).await;

@@ -76,7 +76,15 @@ impl Error {
     /// assert_eq!(outage.kind(), ErrorKind::Unavailable);
     /// ```
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: message.as_ref().into(), may_have_run_on: 0, from_replica: false, is_unconfirmed: false, postponed_for: None, cause: None }
+        Self {
+            kind,
+            message: message.as_ref().into(),
+            may_have_run_on: 0,
+            from_replica: false,
+            is_unconfirmed: false,
+            postponed_for: None,
+            cause: None,
+        }
     }
 
     pub(crate) fn invalid(message: impl AsRef<str>) -> Self {

@@ -16,7 +16,9 @@ use super::validity::{LossReason, Validity, safe_until};
 use super::{Engine, Spec, slow};
 use crate::base::error::Result;
 use crate::base::telemetry;
-use crate::store::{Found, Grant, Hold, MissingCopy, Pending, Renew, Renewal, Restore, Store, Subscriber, Token, Topic};
+use crate::store::{
+    Found, Grant, Hold, MissingCopy, Pending, Renew, Renewal, Restore, Store, Subscriber, Token, Topic,
+};
 
 /// For `release_on_disconnect`: the subscription by which the store knows that a holder is alive.
 #[derive(Clone)]

@@ -117,7 +117,8 @@ impl Task {
             if is_blocked || is_time || !watchdog.has_holds() {
                 let holds = watchdog.begin_look(now + self.max_blocked);
                 let is_late = move |state: &State, now| {
-                    state.overdue.is_some_and(|time| time <= now) || is_blocked && state.due.is_some_and(|due| due <= now)
+                    state.overdue.is_some_and(|time| time <= now)
+                        || is_blocked && state.due.is_some_and(|due| due <= now)
                 };
                 for hold in holds.into_iter().filter(|_| !has_given_up) {
                     let is_needed = is_blocked || is_late(&hold.state.lock(), now);

@@ -20,7 +20,7 @@ use crate::base::fence::Fence;
 pub enum LossReason {
     /// Its time ran out: renewal was off, had reached `max_hold`, or could not get through.
     Expired,
-    /// Redis no longer has the hold: it was deleted, evicted or lost in a failover.
+    /// Redis no longer has the hold: it was deleted or forced, or was not put back in time after a restart.
     Refused,
     /// The guard was released, dropped, detached or downgraded.
     Released,

@@ -256,7 +256,16 @@ impl Waiter {
         };
         let hold = self.token.hold(self.liveness.as_ref());
         let Options { unless_recorded, is_expendable, .. } = spec.options;
-        let request = Acquire { hold, ttl: spec.ttl, fence_count, proposed_fence: 0, if_busy, is_first, unless_recorded, is_expendable };
+        let request = Acquire {
+            hold,
+            ttl: spec.ttl,
+            fence_count,
+            proposed_fence: 0,
+            if_busy,
+            is_first,
+            unless_recorded,
+            is_expendable,
+        };
         engine.store.acquire(&spec.key, request)
     }
 

@@ -28,12 +28,7 @@ impl Client {
     /// be anywhere. The key is any text of 1 to 1,024 bytes. This client must not
     /// be a Redlock, though the lock's may.
     pub fn fenced(&self, key: impl AsRef<str>) -> FencedValue {
-        FencedValue {
-            client: self.clone(),
-            key: key.as_ref().into(),
-            keep_for: None,
-            max_bytes: DEFAULT_MAX_BYTES,
-        }
+        FencedValue { client: self.clone(), key: key.as_ref().into(), keep_for: None, max_bytes: DEFAULT_MAX_BYTES }
     }
 }
 

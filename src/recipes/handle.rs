@@ -17,8 +17,7 @@ use crate::handles::client::Client;
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
 use crate::store::{
-    LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries,
-    Written, extra_time_for,
+    LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries, Written, extra_time_for,
 };
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -39,7 +39,15 @@ pub(crate) fn open(
     request_timeout: Duration,
     runtime: &Handle,
 ) -> Result<Box<dyn Store>> {
-    let ConnectOptions { min_replicas, restart_grace, allow_eviction, polling_only, messages_url, certificates, credentials } = options;
+    let ConnectOptions {
+        min_replicas,
+        restart_grace,
+        allow_eviction,
+        polling_only,
+        messages_url,
+        certificates,
+        credentials,
+    } = options;
     let messages_url = messages_url.as_deref().map(Url::parse).transpose()?;
     if messages_url.as_ref().is_some_and(|url| url.only_address().is_none() || !matches!(target, TargetKind::Pool(_))) {
         return Err(Error::invalid("messages_url is for a pool, and must name that pool's one server"));

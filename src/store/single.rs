@@ -26,13 +26,7 @@ fn renewal(Response { reply, .. }: Response) -> Result<Renewal> {
 
 impl Store for Single {
     fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            queue_order: Ok(()),
-            semaphores: Ok(()),
-            redisson: Ok(()),
-            atomic: true,
-            max_ttl: None,
-        }
+        Capabilities { queue_order: Ok(()), semaphores: Ok(()), redisson: Ok(()), atomic: true, max_ttl: None }
     }
 
     fn masters(&self) -> &[Arc<dyn Master>] {

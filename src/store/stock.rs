@@ -123,7 +123,13 @@ pub(crate) struct StockPage {
 
 pub(crate) trait StockStore: Send + Sync {
     /// `Held` means that the call with this token made the stock, now or already.
-    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Option<Duration>) -> Pending<Written<Found>>;
+    fn create_stock(
+        &self,
+        key: &RecordKey,
+        units: u64,
+        token: Token,
+        keep_for: Option<Duration>,
+    ) -> Pending<Written<Found>>;
 
     fn run_on_stock(&self, key: &RecordKey, step: StockStep<'_>) -> Pending<Written<StockReply>>;
 

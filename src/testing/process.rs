@@ -37,7 +37,12 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn start(program: PathBuf, port: u16, extra: Vec<String>, variables: Vec<(String, String)>) -> io::Result<Self> {
+    pub(super) fn start(
+        program: PathBuf,
+        port: u16,
+        extra: Vec<String>,
+        variables: Vec<(String, String)>,
+    ) -> io::Result<Self> {
         let dir = TempDir::with_prefix("redlatch-")?;
         File::create(dir.path().join(CONFIG))?;
         let own = ["--bind", "127.0.0.1", "--port", &port.to_string()].map(String::from);

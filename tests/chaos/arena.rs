@@ -66,7 +66,8 @@ impl Arena {
 
     /// The released version allows for neither eviction nor an offset clock, so it is given neither.
     pub async fn start(self, setup: &Setup) -> Deployment {
-        let args: &[&str] = if setup.evicts { &["--maxmemory", MAXMEMORY, "--maxmemory-policy", "volatile-lru"] } else { &[] };
+        let args: &[&str] =
+            if setup.evicts { &["--maxmemory", MAXMEMORY, "--maxmemory-policy", "volatile-lru"] } else { &[] };
         let is_ahead = self.has_a_clock_ahead(setup.seed) && !setup.has_released_workers;
         Deployment::start_with_clock_ahead(self.topology(setup.seed), args, CLOCK_OFFSET * u32::from(is_ahead)).await
     }

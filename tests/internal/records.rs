@@ -12,8 +12,8 @@ use tokio::runtime::Runtime;
 use super::any_text::near;
 use super::runner::check;
 use crate::recipes::Submission;
-use crate::store::redis::protocol::keys::Keys;
 use crate::store::Key;
+use crate::store::redis::protocol::keys::Keys;
 use crate::testing::Server;
 use crate::{Client, ErrorKind, Result};
 

@@ -19,9 +19,8 @@ local function write_first_hold(is_hash, key, hold, fence, deadline)
   end
   -- With the longest member first, Redis does not begin with a compact encoding that it then has to convert.
   local index = '-' .. fence
-  return redis.pcall(
-    'ZADD', key, index, 'rl1 ' .. fence .. ' ' .. hold, index, '#' .. token, '-' .. weight, '__redlatch', deadline, token
-  ) == 4
+  local stored = 'rl1 ' .. fence .. ' ' .. hold
+  return redis.pcall('ZADD', key, index, stored, index, '#' .. token, '-' .. weight, '__redlatch', deadline, token) == 4
 end
 
 function shortcuts.lock(is_hash, count, k, a, replies, done)

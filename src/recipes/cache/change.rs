@@ -85,10 +85,8 @@ impl<'a> Change<'a> {
     async fn set(&self, body: Bytes) -> Result<()> {
         let (handle, size) = (&self.handle, body.len());
         self.terms.state.unsent.send(handle).await?;
-        let value = NewValue {
-            recalls_copies: true,
-            ..self.terms.options.new_value(Some(body), &handle.engine.random)
-        };
+        let value =
+            NewValue { recalls_copies: true, ..self.terms.options.new_value(Some(body), &handle.engine.random) };
         for _ in 0..MAX_SET_TRIES {
             let Some(guard) = self.take_lock().await? else { continue };
             let id = guard.raw.first.id();

@@ -10,8 +10,8 @@ use tokio::task::yield_now;
 use super::server::{ConnectionId, Server};
 use crate::base::error::{Error, Result};
 use crate::store::{
-    Holds, Instance, Key, Master, Pending, RecordKey, RecordStore, Reply, Response, Step, Subscriber,
-    Subscription, Topic,
+    Holds, Instance, Key, Master, Pending, RecordKey, RecordStore, Reply, Response, Step, Subscriber, Subscription,
+    Topic,
 };
 
 pub(super) struct Connection {

@@ -14,8 +14,8 @@ use super::stock::Stocks;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
-    Acquired, Busy, ClientId, Found, Grant, Holds, Instance, Key, Message, RecordKey, Release, Reply, Step,
-    Subscriber, Subscription, Token, Topic,
+    Acquired, Busy, ClientId, Found, Grant, Holds, Instance, Key, Message, RecordKey, Release, Reply, Step, Subscriber,
+    Subscription, Token, Topic,
 };
 
 /// A proposed fence that is further ahead of the clock than this comes from a bad clock.
@@ -71,7 +71,12 @@ impl Server {
             locks: HashMap::new(),
             records: Records::default(),
             stocks: Stocks::default(),
-            shared: Shared { now: clock.now(), grace_end: Duration::ZERO, last_fence: 0, subscriptions: BTreeMap::new() },
+            shared: Shared {
+                now: clock.now(),
+                grace_end: Duration::ZERO,
+                last_fence: 0,
+                subscriptions: BTreeMap::new(),
+            },
             clients: BTreeMap::new(),
             connections: 0,
             requests_until_sweep: 0,

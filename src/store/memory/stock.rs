@@ -126,7 +126,13 @@ impl Ledger {
 }
 
 impl StockStore for Connection {
-    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Option<Duration>) -> Pending<Written<Found>> {
+    fn create_stock(
+        &self,
+        key: &RecordKey,
+        units: u64,
+        token: Token,
+        keep_for: Option<Duration>,
+    ) -> Pending<Written<Found>> {
         self.run(|server| {
             let made_by = ledger(server, key).map(|ledger| ledger.made_by).unwrap_or_else(|| {
                 let new = Ledger {

@@ -60,9 +60,17 @@ fn with_step(call: Call, step: StockStep<'_>) -> Call {
 }
 
 impl StockStore for Redis {
-    fn create_stock(&self, key: &RecordKey, units: u64, token: Token, keep_for: Option<Duration>) -> Pending<Written<Found>> {
+    fn create_stock(
+        &self,
+        key: &RecordKey,
+        units: u64,
+        token: Token,
+        keep_for: Option<Duration>,
+    ) -> Pending<Written<Found>> {
         let call = call(&scripts::STOCK_CREATE, key).number(units).arg_with(|out| token.write(out));
-        self.send_write(Request::lasting(kept_for(call, keep_for)), 0, |Reply { value, resent, .. }| Ok(Written { outcome: reply::found(&value)?, resent }))
+        self.send_write(Request::lasting(kept_for(call, keep_for)), 0, |Reply { value, resent, .. }| {
+            Ok(Written { outcome: reply::found(&value)?, resent })
+        })
     }
 
     fn run_on_stock(&self, key: &RecordKey, step: StockStep<'_>) -> Pending<Written<StockReply>> {

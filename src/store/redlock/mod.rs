@@ -79,7 +79,11 @@ impl Store for Quorum {
         async move {
             let found = votes.count_until(held_by_most).await?;
             let is_partial = found == Found::Held && votes.count(|vote| vote.reply == HELD) < votes.masters();
-            Ok(Renewal { found, is_reclaimable: false, missing: is_partial.then(|| restore::missing_copies(votes).boxed()) })
+            Ok(Renewal {
+                found,
+                is_reclaimable: false,
+                missing: is_partial.then(|| restore::missing_copies(votes).boxed()),
+            })
         }
         .boxed()
     }

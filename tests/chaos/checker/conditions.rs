@@ -58,11 +58,11 @@ impl<'a> Facts<'a> {
         let last_sign_of_life = self.records.iter().rfind(|record| record.by == worker).map_or(from, |it| it.at);
         let absences: Vec<_> = (faults.map(|&(fault, end)| (fault.since, end + LATE_ARRIVALS)))
             .chain(stalls.map(|&(_, since, until)| (since, until)))
-            .chain([(last_sign_of_life.min(to), Time::MAX)])
+            .chain([(last_sign_of_life, Time::MAX)])
             .collect();
         let is_clear = |start: Time| {
             let end = start.saturating_add((to - from) / 2);
-            absences.iter().all(|&(since, until)| until <= start || end <= since)
+            end <= to && absences.iter().all(|&(since, until)| until <= start || end <= since)
         };
         absences.iter().map(|&(_, until)| until.max(from)).chain([from]).any(is_clear)
     }
@@ -111,7 +111,8 @@ impl<'a> Facts<'a> {
     pub fn mislaid(&self, hold: &Call, at: Time) -> Option<&'a str> {
         // On Redlock a lease rests on a majority, which restarts long ago may have worn down.
         let mut faults = self.faults_between(hold.origin, at);
-        let loss = faults.find(|&(fault, end)| hold.request.names.iter().any(|name| self.loses(fault, end, hold, name, at)));
+        let loss =
+            faults.find(|&(fault, end)| hold.request.names.iter().any(|name| self.loses(fault, end, hold, name, at)));
         loss.map(|(fault, _)| fault.name.as_str()).or_else(|| self.missed_a_break(hold, at))
     }
 

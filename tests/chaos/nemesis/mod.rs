@@ -4,8 +4,8 @@
 //! history knows of every moment at which data could be lost, however busy the machine is.
 
 mod cluster;
-mod resources;
 mod replication;
+mod resources;
 mod servers;
 mod workers;
 
@@ -28,7 +28,14 @@ const LULL: Duration = secs(3);
 /// A Sentinel that was starved of CPU does nothing for half a minute.
 const HEALING_LIMIT: Duration = secs(120);
 
-pub async fn rage(deployment: &Deployment, setup: &Setup, seats: &mut [Seat<'_>], journal: &Journal, span: Duration, rng: &mut Rng) {
+pub async fn rage(
+    deployment: &Deployment,
+    setup: &Setup,
+    seats: &mut [Seat<'_>],
+    journal: &Journal,
+    span: Duration,
+    rng: &mut Rng,
+) {
     let start = Instant::now();
     let relays = seats.iter().map(|seat| seat.relays).collect();
     let mut dice = || Dice { rng: rng.fork(), start, end: start + span };

@@ -14,7 +14,8 @@ use crate::support::{Deployment, Raw, millis};
 /// It is full, or has too few replicas, for a while.
 pub(super) async fn refuse_writes(server: &Server, setup: &Setup, dice: &mut Dice) {
     let maxmemory = if setup.evicts { MAXMEMORY } else { "0" };
-    let (setting, value, usual) = dice.rng.choice([("maxmemory", "1", maxmemory), ("min-replicas-to-write", "9", "0")]).unwrap();
+    let (setting, value, usual) =
+        dice.rng.choice([("maxmemory", "1", maxmemory), ("min-replicas-to-write", "9", "0")]).unwrap();
     server.run(&["CONFIG", "SET", setting, value]).await;
     dice.linger().await;
     server.run(&["CONFIG", "SET", setting, usual]).await;

@@ -65,7 +65,13 @@ pub(super) struct Servers<'a> {
 }
 
 impl<'a> Servers<'a> {
-    pub(super) fn new(deployment: &'a Deployment, setup: &'a Setup, relays: Vec<&'a Relays>, journal: &'a Journal, dice: Dice) -> Self {
+    pub(super) fn new(
+        deployment: &'a Deployment,
+        setup: &'a Setup,
+        relays: Vec<&'a Relays>,
+        journal: &'a Journal,
+        dice: Dice,
+    ) -> Self {
         Self { deployment, setup, relays, journal, dice, elected: Vec::new() }
     }
 
@@ -77,9 +83,10 @@ impl<'a> Servers<'a> {
                 (&[PlannedFailover, FailoverOfPaused, FailoverOfKilled, FailoverOfCutOff, FreezeReplica], 300..2000)
             }
             Topology::Cluster => (&[Reshard, Reshard, Reshard], 300..1500),
-            Topology::ReplicatedCluster => {
-                (&[PlannedFailover, FailoverOfPaused, FailoverOfKilled, FailoverByConsent, FreezeReplica, Reshard], 300..1500)
-            }
+            Topology::ReplicatedCluster => (
+                &[PlannedFailover, FailoverOfPaused, FailoverOfKilled, FailoverByConsent, FreezeReplica, Reshard],
+                300..1500,
+            ),
             // Long enough, as a rule, for a restarted master to be trusted again.
             Topology::Redlock(_) => (&[RestartOfBareMajority, RestartOfBareMajority], 1500..3500),
             _ => (&[Demote, RestartEmpty], 500..2000),
@@ -213,7 +220,9 @@ impl<'a> Servers<'a> {
         match fault {
             Fault::FailoverOfPaused => master.resume().await.unwrap(),
             Fault::FailoverOfKilled => master.restart().await.unwrap(),
-            Fault::FailoverOfCutOff => sentinels.iter().chain([replica]).for_each(|server| network.to(server).restore()),
+            Fault::FailoverOfCutOff => {
+                sentinels.iter().chain([replica]).for_each(|server| network.to(server).restore())
+            }
             _ => {}
         }
         replication::mend_link(replica).await;

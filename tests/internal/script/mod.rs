@@ -71,8 +71,14 @@ impl<'a> Trial<'a> {
         let keys = NAMES.map(|name| Key::new("lock:", name));
         let memory = if plan.evicts { MemoryPolicy::Evicts } else { MemoryPolicy::Unlimited };
         let terms = ServerTerms { memory, shares_index: true, prefix: "lock:", ..ServerTerms::default() };
-        let mut trial =
-            Self { redis: Redis::emptied(server, &keys), terms, keys, twins: Default::default(), now_us: 0, tally };
+        let mut trial = Self {
+            redis: Redis::emptied(server, &keys, plan.evicts),
+            terms,
+            keys,
+            twins: Default::default(),
+            now_us: 0,
+            tally,
+        };
         let mut clients = Clients::new(plan, &trial.redis.run_id());
         trial.compare_stored();
         for round in &plan.rounds {

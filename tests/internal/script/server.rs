@@ -24,6 +24,7 @@ pub(super) struct Redis {
     commands: Connection,
     listener: Connection,
     keys: Vec<Key>,
+    evicts: bool,
 }
 
 pub(super) struct Snapshot {
@@ -87,13 +88,13 @@ impl Redis {
         batch::split(self.query(&command), calls.len()).unwrap()
     }
 
-    pub(super) fn emptied(server: &Server, keys: &[Key]) -> Self {
+    pub(super) fn emptied(server: &Server, keys: &[Key], evicts: bool) -> Self {
         let connect = || {
             let connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
             connection.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
             connection
         };
-        let mut store = Self { commands: connect(), listener: connect(), keys: keys.to_vec() };
+        let mut store = Self { commands: connect(), listener: connect(), keys: keys.to_vec(), evicts };
         store.query::<()>(&cmd("FLUSHALL"));
         store.query::<()>(cmd("SCRIPT").arg("LOAD").arg(LOCK.source));
         cmd("PSUBSCRIBE").arg("*").exec(&mut store.listener).unwrap();
@@ -119,7 +120,7 @@ impl Redis {
     }
 
     pub(super) fn snapshot(&mut self) -> Snapshot {
-        let (now_us, locks): (u64, Vec<Value>) = self.eval(include_str!("snapshot.lua"), 0);
+        let (now_us, locks): (u64, Vec<Value>) = self.eval(include_str!("snapshot.lua"), self.evicts.into());
         Snapshot { now_us, locks: locks.into_iter().map(read_lock).collect() }
     }
 

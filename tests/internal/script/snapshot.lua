@@ -81,8 +81,15 @@ for i = 1, #KEYS, 4 do
     redis.call('PTTL', queue), waiters_in(queue),
   }
 end
+
+-- On a server that evicts, fence counters have no expiry. Nor have the copies of locks, which the index must list.
+local EVICTS, INDEX = ARGV[1] == '1', 'lock:__redlatch:{0}:deadlines'
 for _, key in ipairs(redis.call('KEYS', '*')) do
-  assert(may_exist[key], 'a stray key: ' .. key)
-  assert(foreign[key] or redis.call('PTTL', key) > 0, 'no expiry on ' .. key)
+  if EVICTS and string.find(key, '}:copy:') then
+    assert(redis.call('ZSCORE', INDEX, key), 'the index lacks ' .. key)
+  elseif not (EVICTS and (key == INDEX or string.find(key, '}:fence$'))) then
+    assert(may_exist[key], 'a stray key: ' .. key)
+    assert(foreign[key] or redis.call('PTTL', key) > 0, 'no expiry on ' .. key)
+  end
 end
 return { now_us, locks }

@@ -116,7 +116,8 @@ impl Link {
 
     /// This stands for the transport's heartbeat, which a Redlock master does not have.
     fn keep_dialling(&self) {
-        let link = self.this.upgrade().filter(|link| link.world.setup.redlock_masters.is_none() && !link.state.lock().dead);
+        let link =
+            self.this.upgrade().filter(|link| link.world.setup.redlock_masters.is_none() && !link.state.lock().dead);
         if let Some(link) = link {
             self.world.schedule(Instant::now() + REDIAL, async move {
                 if link.connection().is_none() {
@@ -272,7 +273,9 @@ impl Master for Link {
         self.world.schedule(in_order(self.up_to(if resent { 30 } else { 0 })), async move {
             let outcome = if fault == Some(Fault::LoseRequests) { None } else { Some(running.await) };
             match outcome.filter(|_| link.is_open(&connection) && fault != Some(Fault::LoseReplies)) {
-                Some(Ok(response)) if gives_a_lease && says_held(&response) && Self::is_unconfirmed(&run, &replicas) => {
+                Some(Ok(response))
+                    if gives_a_lease && says_held(&response) && Self::is_unconfirmed(&run, &replicas) =>
+                {
                     tokio::spawn(async move {
                         let is_closed = async {
                             while link.is_open(&connection) {

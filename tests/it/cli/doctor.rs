@@ -42,12 +42,24 @@ async fn a_sound_server_passes_every_check_and_is_left_clean() {
 
 #[tokio::test]
 async fn eviction_and_persistence_come_with_advice() {
-    let server = Server::builder().args(["--maxmemory-policy", "volatile-lru"]).start().await.unwrap();
-    let phrases = ["warn eviction volatile-lru", "warn persistence", "-> set appendonly yes"];
+    let server = Server::builder().args(["--maxmemory-policy", "allkeys-lru"]).start().await.unwrap();
+    let phrases = ["warn eviction allkeys-lru", "warn persistence", "-> set appendonly yes"];
     assert_report(&doctor(&[server.url()]).await, 0, &phrases);
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]).await;
-    let phrases = ["FAIL eviction volatile-lru", "-> set maxmemory-policy to noeviction"];
+    let phrases = ["FAIL eviction allkeys-lru", "-> set maxmemory-policy to noeviction"];
     assert_report(&doctor(&[server.url()]).await, 1, &phrases);
+    redlatch(&server.url(), &["run", "--allow-eviction", "job", "--", "true"]).await.success();
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]).await;
+    assert_report(&doctor(&[server.url()]).await, 0, &["ok eviction volatile-lru"]);
+}
+
+#[tokio::test]
+async fn the_clocks_of_replicas_are_compared_too() {
+    for topology in [Topology::Replicated, Topology::Sentinel, Topology::ReplicatedCluster] {
+        let deployment = Deployment::start_with_clock_ahead(topology, &[], crate::support::millis(4500)).await;
+        let warning = format!("warn clocks {} is 4.", deployment.servers().last().unwrap().addr());
+        assert_report(&doctor(&deployment.urls()).await, 0, &[&warning]);
+    }
 }
 
 #[tokio::test]
@@ -72,7 +84,8 @@ async fn missing_rights_are_named() {
 async fn a_replica_and_a_dead_server_fail() {
     let deployment = Deployment::start(Topology::Replicated).await;
     let [master, replica] = deployment.servers() else { unreachable!() };
-    assert_report(&doctor(&[master.url()]).await, 0, &["warn role master with 1 replica"]);
+    assert_report(&doctor(&[master.url()]).await, 0, &["ok role master with 1 replica", "ok clocks"]);
+    assert_report(&doctor(&[user(master, "~* &* +@all -wait").await]).await, 0, &["warn role", "no WAIT"]);
     assert_report(&doctor(&[replica.url()]).await, 69, &["FAIL role"]);
     replica.kill().await.unwrap();
     assert_report(&doctor(&[replica.url()]).await, 69, &["FAIL connection"]);
@@ -89,7 +102,7 @@ async fn every_master_is_examined_on_every_topology() {
         let deployment = Deployment::start(topology).await;
         let report = doctor(&deployment.urls()).await;
         assert_report(&report, 0, &["ok lock"]);
-        for each in ["ok rights", "ok clock"] {
+        for each in ["ok rights", "ok clock "] {
             assert_eq!(report.out.matches(each).count(), masters, "{report:#?}");
         }
         assert_report(&report, 0, &[phrase]);

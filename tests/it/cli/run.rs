@@ -212,3 +212,14 @@ async fn a_run_that_is_killed_keeps_the_lock_for_its_least_hold() {
         assert!((secs(50)..=secs(60)).contains(&holders[0].time_left), "{holders:?}");
     }
 }
+
+#[tokio::test]
+async fn a_command_keeps_its_lock_through_a_restart() {
+    let (server, client) = server_and_client().await;
+    let mut running = start_script(&server.url(), "", "echo holding; read line");
+    assert_eq!(running.line().await, "holding");
+    server.restart().await.unwrap();
+    assert!(client.mutex("job").try_lock().await.unwrap().is_none());
+    tokio::io::AsyncWriteExt::write_all(running.child.stdin.as_mut().unwrap(), b"\n").await.unwrap();
+    assert_eq!(running.end().await.err, "");
+}

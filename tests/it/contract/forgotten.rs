@@ -29,9 +29,13 @@ async fn a_release_on_a_new_connection_reports_a_deleted_key(case: Case) {
 }
 
 async fn a_release_after_an_empty_restart_reports_the_loss(case: Case) {
-    let guard = take(&case.lock(&case.client().await).ttl(LONG)).await;
+    let (client, network) = case.relayed().await;
+    let guard = take(&case.lock(&client).ttl(LONG)).await;
+    // The holder misses the grace, so it cannot put its hold back.
+    network.refuse();
     case.together(restart_masters(&case)).await;
     let _next = case.blocker().await;
+    network.restore();
     fails(guard.release().await, ErrorKind::Lost, "Redis does not have it");
 }
 

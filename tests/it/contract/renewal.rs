@@ -9,7 +9,7 @@ everywhere! { Plan::EVERY_KIND =>
     a_holder_that_is_cut_off_is_told_first,
     a_paused_holder_wakes_up_knowing,
     a_script_flush_goes_unnoticed,
-    an_empty_restart_is_reported_and_fences_still_rise,
+    a_holder_that_misses_a_restart_is_told_and_fences_still_rise,
 }
 everywhere! { +memory Plan::EVERY_KIND => a_deleted_key_is_reported_and_not_recreated }
 on_each_store! { Plan::EVERY_KIND => a_lock_won_by_waiting_is_renewed }
@@ -101,14 +101,18 @@ async fn a_script_flush_goes_unnoticed(case: Case) {
     waiter.wins().await.release().await.unwrap();
 }
 
-async fn an_empty_restart_is_reported_and_fences_still_rise(case: Case) {
+async fn a_holder_that_misses_a_restart_is_told_and_fences_still_rise(case: Case) {
     // Long enough for a cluster to accept writes again, so that the news comes from Redis.
-    let lock = case.lock(&case.client().await).ttl(7 * TTL);
+    let (client, network) = case.relayed().await;
+    let lock = case.lock(&client).ttl(10 * TTL);
     let before = take(&lock).await;
+    network.refuse();
     case.together(async {
         try_join_all(case.masters().iter().map(|master| master.restart())).await.unwrap();
     })
     .await;
+    case.blocker().await.release().await.unwrap();
+    network.restore();
     assert_eq!(soon("lost", before.lost()).await, LossReason::Refused);
     let after = soon("the next lock", lock.lock()).await.unwrap();
     case.fences_rise(&case.fences(&before), &after);

@@ -163,10 +163,12 @@ async fn a_server_that_is_only_slow_keeps_its_connection() {
     let (relay, client) = relayed_with(&server, |client| client.request_timeout(secs(10))).await;
     let lock = client.mutex("job").ttl(secs(12));
     lock.lock().await.unwrap().release().await.unwrap();
-    let (scripts_sent, probes) = (server.calls("eval").await, server.calls("publish").await);
+    let oldest_connection =
+        async || server.query::<String>(&["CLIENT", "LIST"]).await.split(' ').next().map(String::from);
+    let (connection, probes) = (oldest_connection().await, server.calls("publish").await);
     // A replacement is dialled after 2 s of silence, and is just as slow.
     relay.set(Direction::Replies, Flow::Delay(secs(3)));
     lock.lock().await.unwrap().release().await.unwrap();
     assert!(server.calls("publish").await > probes, "a replacement probes the server");
-    assert_eq!(server.calls("eval").await, scripts_sent, "a new connection sends the script again");
+    assert_eq!(oldest_connection().await, connection);
 }

@@ -15,7 +15,7 @@ on_standalone! { Plan::MUTEX =>
     a_waiter_rides_out_an_outage,
     handles_and_guards_keep_the_client_working,
     calls_fail_at_once_when_the_runtime_is_gone,
-    its_own_thread_renews_while_the_runtime_is_blocked,
+    another_thread_renews_while_the_runtime_is_blocked,
 }
 
 async fn silent_connections_are_replaced(case: Case) {
@@ -117,7 +117,7 @@ async fn calls_fail_at_once_when_the_runtime_is_gone(case: Case) {
     within(SLACK, "every call ends", calls).await;
 }
 
-async fn its_own_thread_renews_while_the_runtime_is_blocked(case: Case) {
+async fn another_thread_renews_while_the_runtime_is_blocked(case: Case) {
     let builder = case.builder();
     let blocked = spawn_blocking(move || {
         Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
@@ -130,7 +130,7 @@ async fn its_own_thread_renews_while_the_runtime_is_blocked(case: Case) {
             guards.iter().map(|guard| guard.is_held()).collect::<Vec<_>>()
         })
     });
-    assert_eq!(blocked.await.unwrap(), [true, false]);
+    assert_eq!(blocked.await.unwrap(), [true, true]);
 }
 
 /// Checked by the compiler. The harness does the same for the calls of handles and guards.

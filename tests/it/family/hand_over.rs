@@ -18,6 +18,11 @@ on_standalone! { +memory Plan::MUTEX =>
 on_standalone! { Plan::MUTEX => one_client_waits_on_thousands_of_names }
 on_standalone! { Plan::EVERY_KIND => polling_alone_is_enough }
 
+/// The calls of the lock script on connections that have sent it before. The heartbeat's surveys are not among them.
+async fn step_calls(case: &Case) -> u64 {
+    case.calls(&["evalsha"]).await
+}
+
 async fn a_release_sends_one_message_to_one_waiter(case: Case) {
     let (blocker, mut waiters) = (case.blocker().await, Vec::new());
     for _ in 0..5 {
@@ -26,16 +31,16 @@ async fn a_release_sends_one_message_to_one_waiter(case: Case) {
     eventually("all have subscribed", async || case.channels().await == 5).await;
     // Each asks once more after subscribing.
     sleep(SLACK).await;
-    let before = case.script_calls().await;
+    let before = step_calls(&case).await;
     sleep(TTL).await;
-    assert_eq!(case.script_calls().await, before, "the waiters poll");
+    assert_eq!(step_calls(&case).await, before, "the waiters poll");
 
     let messages = async || case.calls(&["publish", "spublish"]).await;
     let messages_before = messages().await;
     blocker.release().await.unwrap();
     let _guard = waiters.remove(0).wins().await;
     sleep(SLACK).await;
-    let calls = case.script_calls().await - before;
+    let calls = step_calls(&case).await - before;
     assert!(calls <= 2, "{calls} calls for one release and one extension");
     waiters.iter().for_each(|waiter| waiter.still_waits());
     // Sentinels publish too.
@@ -79,9 +84,9 @@ async fn a_thousand_parked_tasks_cost_what_one_does(case: Case) {
     case.queue_reaches(1).await;
     // Polling starts fast.
     sleep(TTL).await;
-    let (before, started) = (case.script_calls().await, Instant::now());
+    let (before, started) = (step_calls(&case).await, Instant::now());
     sleep(2 * TTL).await;
-    let rate = (case.script_calls().await - before) as f64 / started.elapsed().as_secs_f64();
+    let rate = (step_calls(&case).await - before) as f64 / started.elapsed().as_secs_f64();
     assert!(rate <= if case.has_messages() { 5.0 } else { 50.0 }, "{rate} calls a second");
     assert!(network.connections() <= 2 * network.iter().count());
     drop(blocker);

@@ -92,6 +92,7 @@ async fn the_term_rises_past_killed_and_paused_leaders_and_an_empty_restart() {
     let third = next_leader(&mut changes).await;
     assert_eq!(third.term, office.fence());
 
+    office.release().await.unwrap();
     server.restart().await.unwrap();
     let _office = election.candidate("after").campaign().await.unwrap();
     let fourth = next_leader(&mut changes).await;

@@ -52,8 +52,8 @@ async fn a_late_copy_does_not_undo_a_later_write_under_the_same_fence() {
     eventually("the client reconnects", async || value.peek::<()>().await.is_ok()).await;
     value.write(fence(1), &vec![2]).await.unwrap();
 
-    let stamps = server.calls("pexpire").await;
+    let stamps = server.calls("persist").await;
     relay.restore();
-    eventually("the copy arrives", async || server.calls("pexpire").await > stamps).await;
+    eventually("the copy arrives", async || server.calls("persist").await > stamps).await;
     assert_eq!(value.peek::<Vec<u8>>().await.unwrap(), Some(vec![2]));
 }

@@ -206,7 +206,7 @@ async fn calls_that_are_ready_together_share_a_script_and_its_commands() {
         assert!((20..=40).contains(&server.calls(command).await), "{command}");
     }
     for key in server.keys("*").await {
-        assert!(key.starts_with("lock:") && server.query::<i64>(&["PTTL", &key]).await > 0, "{key}");
+        assert!(key.starts_with("lock:") && server.query::<i64>(&["PTTL", &key]).await == -1, "{key}");
     }
 }
 
@@ -241,9 +241,10 @@ async fn other_data_in_a_key_is_left_alone_and_fails_no_other_stock() {
 }
 
 #[tokio::test]
-async fn the_index_always_has_an_expiry() {
+async fn the_index_of_a_stock_with_an_expiry_always_has_one() {
     let (server, client) = start().await;
-    let stock = with_units(&client, 2).await;
+    let stock = client.stock("sku").keep_for(secs(315_360_000));
+    stock.create(2).await.unwrap();
     for id in ["a", "b"] {
         assert_eq!(stock.reserve(id, "ada", 1).await.unwrap(), Reserved);
         let index = &server.keys("*:expiry:*").await[0];
@@ -270,12 +271,10 @@ async fn a_stray_member_of_the_index_does_not_keep_a_reservation_from_expiring()
 }
 
 #[tokio::test]
-async fn a_stock_that_has_lost_its_expiry_survives_another_create() {
+async fn a_stock_has_no_expiry_and_another_create_gives_it_none() {
     let (server, client) = start().await;
     let stock = with_units(&client, 2).await;
-    let key = &server.keys("*:stock:*").await[0];
-    server.run(&["PERSIST", key]).await;
-    assert!(!stock.create(5).await.unwrap());
-    assert!(server.query::<i64>(&["TTL", key]).await > 315_000_000);
+    assert!(!stock.clone().keep_for(secs(60)).create(5).await.unwrap());
+    assert_eq!(server.query::<i64>(&["TTL", &server.keys("*:stock:*").await[0]]).await, -1);
     assert_eq!(counts(&stock).await, [2, 0, 0]);
 }

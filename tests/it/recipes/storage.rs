@@ -53,7 +53,9 @@ async fn one_text_names_a_different_thing_in_each_recipe_in_format_version_1() {
     assert!(office.starts_with("rl1 ") && office.ends_with(" id"), "{office}");
 
     for key in server.keys("*").await.iter().filter(|key| !key.starts_with("{sku}")) {
-        assert!(key.starts_with("lock:") && server.query::<i64>(&["PTTL", key]).await != -1, "{key}");
+        let is_kept_for_good = key.ends_with("}:fenced:k") || key.ends_with("}:job:k");
+        assert!(key.starts_with("lock:"), "{key}");
+        assert_eq!(server.query::<i64>(&["PTTL", key]).await == -1, is_kept_for_good, "{key}");
     }
     let mut heard = Vec::new();
     for message in soon("the messages", listener.on_message().take(3).collect::<Vec<_>>()).await {

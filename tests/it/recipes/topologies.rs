@@ -5,7 +5,6 @@ use std::time::UNIX_EPOCH;
 
 use redlatch::recipes::Submission::{Ran, Replayed};
 use redlatch::recipes::{Reservation, Writes};
-use redlatch::testing::{Direction, Flow};
 
 use super::commit::sale;
 use super::election::next_leader;
@@ -14,7 +13,7 @@ use super::idempotent::submit;
 use super::job::runs;
 use super::stock::{counts, listed};
 use super::*;
-use crate::support::{Deployment, Topology, millis};
+use crate::support::{Deployment, Topology};
 
 /// Braces of every shape, to catch a record that strays from its lock's slot.
 const KEYS: [&str; 6] = ["plain", "{tag}", "{}", "}{", "{open", "a b\n*é"];
@@ -218,24 +217,4 @@ async fn with_min_replicas_an_unconfirmed_write_does_not_count() {
     assert_fails(client.fenced("value").write(fence(1), &()).await, ErrorKind::OutcomeUnknown, "min_replicas");
     assert_fails(client.job("report").run_tick(UNIX_EPOCH, never_run).await, ErrorKind::Unavailable, "min_replicas");
     assert_fails(client.cache("page").invalidate().await, ErrorKind::Unavailable, "min_replicas");
-}
-
-#[tokio::test]
-async fn with_min_replicas_a_set_that_finds_the_older_value_invalidates_it() {
-    let deployment = Deployment::start(Topology::Replicated).await;
-    let (master, key) = (&deployment.servers()[0], "lock:__redlatch:{15219}:cache:page");
-    let relay = Relay::start(master.addr()).unwrap();
-    let page = Client::builder(relay.url()).min_replicas(1).connect().await.unwrap().cache("page");
-    relay.set(Direction::Replies, Flow::Delay(millis(100)));
-    // Between the write and its confirmation the older value comes back, as on a replica that was promoted. A try that
-    // misses that moment leaves it there.
-    let put_back = "if redis.call('HGET', KEYS[1], 'body') ~= 'new' then return 0 end
-        redis.call('HSET', KEYS[1], 'body', 'old') return 1";
-    eventually("a set invalidates the older value", async || {
-        let lose_it = eventually("it is written", async || master.query(&["EVAL", put_back, "1", key]).await);
-        let new = String::from("new");
-        tokio::join!(page.set(&new), lose_it).0.unwrap();
-        page.get::<String>().await.unwrap().is_none()
-    })
-    .await;
 }

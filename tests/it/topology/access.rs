@@ -94,7 +94,16 @@ async fn the_acl_with_every_addition_for_one_server_is_denied_nothing() {
         &server,
         &format!(
             "resetchannels {}",
-            acl_for(&["Hand-over", "Batching", "Listing", "A database", "`release_on", "Waking", "Short scripts"])
+            acl_for(&[
+                "Safety",
+                "Hand-over",
+                "Batching",
+                "Listing",
+                "A database",
+                "`release_on",
+                "Waking",
+                "Short scripts"
+            ])
         ),
     )
     .await;
@@ -117,14 +126,14 @@ async fn the_acl_with_every_addition_for_one_server_is_denied_nothing() {
 #[tokio::test]
 async fn the_acl_for_a_cluster_with_replicas_is_enough() {
     let cluster = Deployment::start(Topology::ReplicatedCluster).await;
-    let mut purposes = vec!["Hand-over", "Batching", "Cluster", "`min_replicas`"];
+    let mut purposes = vec!["Hand-over", "Batching", "Cluster", "Safety"];
     if has_sharded_messages(&cluster.servers()[0]).await {
         purposes.push("Sharded");
     }
     for node in cluster.servers() {
         add_user(node, &format!("resetchannels {}", acl_for(&purposes))).await;
     }
-    locks_work(|| Client::builder(as_user(&cluster.urls()[0])).min_replicas(1)).await;
+    locks_work(|| Client::builder(as_user(&cluster.urls()[0]))).await;
     for node in cluster.servers() {
         assert_eq!(node.query::<Vec<redis::Value>>(&["ACL", "LOG"]).await, []);
     }

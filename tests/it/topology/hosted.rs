@@ -57,7 +57,7 @@ async fn a_server_that_reports_an_old_version_is_judged_by_what_it_can_do() {
     locks_work(|| Client::builder(&url)).await;
 
     let unable = Server::builder().args(["--rename-command", "set", ""]).start().await.unwrap();
-    assert_error(&refusal(Client::builder(posing(&unable).await)).await, ErrorKind::Unsupported, "6.2");
+    assert_error(&refusal(Client::builder(posing(&unable).await)).await, ErrorKind::Unsupported, "6.0");
 }
 
 #[tokio::test]

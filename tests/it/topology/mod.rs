@@ -1,7 +1,7 @@
 //! What is particular to each deployment. What they share is in the contract suite.
 
 pub mod access;
-mod checks;
+pub mod checks;
 mod cluster;
 pub mod hosted;
 mod pool;

@@ -41,11 +41,9 @@ async fn holders_and_waiters_are_carried_over(how: Failover) {
     eventually("the lock is replicated", async || deployment.servers()[1].exists("lock:job").await).await;
 
     let master = fail_over(&deployment, how).await;
-    eventually_within(secs(1), "the client follows", async || {
-        let probe = a.mutex("probe").try_lock().await;
-        probe.is_ok() && master.exists("lock:probe").await
-    })
-    .await;
+    eventually_within(secs(1), "the client follows", async || !master.keys("*:run").await.is_empty()).await;
+    let _probe = within(secs(3), "a grant after the grace", a.mutex("probe").try_lock()).await.unwrap();
+    assert!(master.exists("lock:probe").await);
     held.extend_to(secs(200)).await.unwrap();
     assert!(master.query::<u64>(&["TTL", "lock:job"]).await > 120);
     listened_to(master, "CHANNELS").await;
@@ -79,7 +77,7 @@ async fn renewal_goes_on_at_the_new_master() {
 }
 
 #[tokio::test]
-async fn a_holder_whose_lock_the_failover_lost_is_told_and_fences_rise() {
+async fn a_holder_puts_back_a_lock_that_the_failover_lost_and_fences_rise() {
     let deployment = Deployment::start(Topology::Sentinel).await;
     let client = connect(deployment.builder()).await;
     let held = take(&client.mutex("job").ttl(secs(9))).await;
@@ -89,8 +87,9 @@ async fn a_holder_whose_lock_the_failover_lost_is_told_and_fences_rise() {
     replica.run(&["FLUSHALL"]).await;
 
     fail_over(&deployment, Failover::Forced).await;
-    within(secs(5), "the loss signal, at the next renewal", held.lost()).await;
-    assert!(take(&client.mutex("job")).await.fence() > held.fence());
+    let waiter = queue_up(&connect(deployment.builder()).await, "job").await;
+    assert!(replica.exists("lock:job").await);
+    let _next = hand_over(held, waiter).await;
 }
 
 #[tokio::test]
@@ -151,7 +150,9 @@ async fn a_url_that_names_the_wrong_thing_says_so() {
 async fn a_sentinel_that_came_back_is_redialled_promptly_when_it_goes_again() {
     let deployment = Deployment::start(Topology::Sentinel).await;
     let relay = redlatch::testing::Relay::start(deployment.sentinels()[0].addr()).unwrap();
-    let _client = connect(Client::builder(format!("redis+sentinel://{}/{MASTER_NAME}", relay.addr()))).await;
+    let client = connect(Client::builder(format!("redis+sentinel://{}/{MASTER_NAME}", relay.addr()))).await;
+    // An idle client does not ask.
+    let _held = take(&client.mutex("job")).await;
     let asked = || relay.received(redlatch::testing::Direction::Requests);
     let mut gaps = Vec::new();
     for _ in 0..11 {

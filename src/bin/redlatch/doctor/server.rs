@@ -67,7 +67,11 @@ fn role(facts: &Facts, connection: &Connection) -> Option<Finding> {
     Some(if Some(replicas) < min_replicas {
         Finding::failure("role", text, "add replicas, or lower --min-replicas")
     } else if replicas > 0 && connection.is_redlock() {
-        Finding::warning("role", text, "a promoted replica of a Redlock master may lack locks, so it counts as restarted")
+        Finding::warning(
+            "role",
+            text,
+            "a promoted replica of a Redlock master may lack locks, so it counts as restarted",
+        )
     } else if replicas > 0 && facts.lacks_wait {
         let advice = "a failover can lose a lock that was just granted: allow +wait, or check fences";
         Finding::warning("role", format!("{text}, but no WAIT"), advice)
@@ -87,7 +91,9 @@ fn eviction(facts: &Facts, connection: &Connection) -> Finding {
     };
     match (policy.as_str(), facts.info::<u64>("maxmemory")) {
         ("noeviction", _) => Finding::ok("eviction", policy),
-        _ if policy.starts_with("volatile-") => Finding::ok("eviction", format!("{policy}; locks and records are kept from it")),
+        _ if policy.starts_with("volatile-") => {
+            Finding::ok("eviction", format!("{policy}; locks and records are kept from it"))
+        }
         (_, Some(0)) => {
             Finding::warning("eviction", format!("{policy} would allow only the cache, if maxmemory were set"), advice)
         }
@@ -113,7 +119,11 @@ fn persistence(facts: &Facts, connection: &Connection) -> Option<Finding> {
     Some(if connection.is_redlock() {
         Finding::ok("persistence", format!("{text}; Redlock allows for that"))
     } else {
-        Finding::warning("persistence", text, "set appendonly yes and appendfsync always, unless locks are all that is kept here")
+        Finding::warning(
+            "persistence",
+            text,
+            "set appendonly yes and appendfsync always, unless locks are all that is kept here",
+        )
     })
 }
 

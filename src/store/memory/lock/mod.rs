@@ -129,7 +129,9 @@ impl Lock {
             }
             Step::Renew(request) => self.extend(request.token, store.now() + request.ttl).is_some(),
             Step::Transfer(request) | Step::Release(Release::Park(request)) => self.transfer(request, store),
-            Step::Release(Release::Token(_, token)) => self.release(*token, false, store) || store.grace_left().is_some(),
+            Step::Release(Release::Token(_, token)) => {
+                self.release(*token, false, store) || store.grace_left().is_some()
+            }
             Step::Release(Release::AllBut(token, permits)) => self.reduce(*token, *permits, store),
             Step::Release(Release::Undo(token)) => self.release(*token, true, store),
             Step::Release(Release::Force(token)) => self.force_release(*token, store),

@@ -14,7 +14,10 @@ impl Lock {
         let mut served = 0;
         loop {
             let head = self.waiter_behind(0, store.now())?.clone();
-            if caller.map(Token::waiter_id) == Some(head.id()) || !self.admits(&head.hold.role) || store.grace_left().is_some() {
+            if caller.map(Token::waiter_id) == Some(head.id())
+                || !self.admits(&head.hold.role)
+                || store.grace_left().is_some()
+            {
                 return Some(head);
             }
             if head.only_woken || served == GRANTS_PER_STEP || served > 0 && !store.may_grant_more() {

@@ -6,8 +6,8 @@ use super::keys::Keys;
 use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
-    Acquire, Hold, IfBusy, Key, LockKind, Monitor, Order, Places, RecordKey, Release, Renew, Report, Restore, Role, Step, Token,
-    Transfer,
+    Acquire, Hold, IfBusy, Key, LockKind, Monitor, Order, Places, RecordKey, Release, Renew, Report, Restore, Role,
+    Step, Token, Transfer,
 };
 
 /// The names under which a kind's commonest steps are sent. Most are those of shortcuts.
@@ -55,7 +55,11 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         Step::Transfer(request) | Step::Release(Release::Park(request)) => {
             let (Transfer { from, max_fence, to, .. }, ttl) = (request, millis_up(request.ttl));
             let terms = max_fence.map_or_else(|| ttl.to_string(), |fence| format!("{ttl} {fence}"));
-            with_hold(with_token("transfer", from), to).arg(if request.is_resumption { terms + " ticket" } else { terms })
+            with_hold(with_token("transfer", from), to).arg(if request.is_resumption {
+                terms + " ticket"
+            } else {
+                terms
+            })
         }
         Step::Release(Release::Token(kind, token)) => with_token(Names::of(*kind).release, token),
         Step::Release(Release::AllBut(token, permits)) => with_token("reduce", token).number(*permits),

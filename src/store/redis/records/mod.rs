@@ -128,7 +128,8 @@ impl RecordStore for Redis {
         let call = as_holder(self.announcing(call(&scripts::CACHE_STORE, key), key), loader);
         let call = call.arg(word).millis(value.fresh_for).millis(value.keep_for).value(body);
         // A loaded value that a failover loses is only loaded again.
-        let request = if value.recalls_copies { Request::confirmed(recalling(call, key)) } else { Request::script(call) };
+        let request =
+            if value.recalls_copies { Request::confirmed(recalling(call, key)) } else { Request::script(call) };
         self.send_write(request, body.len(), found)
     }
 

@@ -54,7 +54,8 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
         Work::Connect | Work::Reads { .. } => return redis::cmd("PING"),
     };
     let calls: Vec<&Call> = batch.iter().filter_map(QueuedRequest::call).collect();
-    let mut command = Cmd::with_capacity(8 + 7 * batch.len(), 128 + calls.iter().map(|call| call.size()).sum::<usize>());
+    let mut command =
+        Cmd::with_capacity(8 + 7 * batch.len(), 128 + calls.iter().map(|call| call.size()).sum::<usize>());
     // Not SCRIPT LOAD, which some services deny and proxies cannot route.
     if with_source || batch.iter().any(|queued| queued.with_source) {
         command.arg("EVAL").arg(script.source);

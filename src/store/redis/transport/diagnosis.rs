@@ -87,7 +87,8 @@ impl Transport {
 
     async fn examine(&self, endpoint: &Arc<Endpoint>) -> Result<Facts> {
         // There is no survey, so that a server which forbids a command gets its whole list.
-        let (connection, profile) = profile::dial_and_probe(&endpoint.source, &self.settings, None, Lane::Locks).await?;
+        let (connection, profile) =
+            profile::dial_and_probe(&endpoint.source, &self.settings, None, Lane::Locks).await?;
         let mut server = Probe { connection, probe: self.probe_name_on(endpoint), profile };
         let asked = Instant::now();
         server.ask(&redis::cmd("PING")).await?;
@@ -122,7 +123,8 @@ impl Transport {
         let replicas = named.unwrap_or_else(|| (0..).map_while(listed).collect());
         let clock_of = async |replica: &ConnectionInfo| {
             let limit = self.settings.request_timeout / 2;
-            let ((seconds, micros), sent) = witnesses::ask::<(f64, f64)>(replica, &self.settings, &["TIME"], limit).await?;
+            let ((seconds, micros), sent) =
+                witnesses::ask::<(f64, f64)>(replica, &self.settings, &["TIME"], limit).await?;
             let here = (SystemTime::now() - sent.elapsed() / 2).duration_since(SystemTime::UNIX_EPOCH).ok()?;
             Some((replica.addr().to_string(), seconds + micros / 1e6 - here.as_secs_f64()))
         };

@@ -134,7 +134,8 @@ pub(super) async fn explain_refusal(info: &ConnectionInfo, error: RedisError) ->
     const TIME_TO_SPEAK: Duration = Duration::from_millis(100);
     let mut words = String::new();
     if !error.is_connection_refusal() && !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-        let listening = async { open(info, &Certificates::default()).await?.take(100).read_to_string(&mut words).await };
+        let listening =
+            async { open(info, &Certificates::default()).await?.take(100).read_to_string(&mut words).await };
         let _ = timeout(TIME_TO_SPEAK, listening).await;
     }
     match words.contains(failure::CROWDED) {

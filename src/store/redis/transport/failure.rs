@@ -12,7 +12,7 @@ const WAIT_ON_A_REPLICA: &str = "WAIT cannot be used with";
 
 pub(super) const KEY_HAS_MOVED: &str = "non local key";
 pub(super) const CROWDED: &str = "max number of clients";
-const NOT_FROM_SCRIPTS: &str = "not allowed from script";
+pub(super) const NOT_FROM_SCRIPTS: &str = "not allowed from script";
 
 const CAUSES: &[(&[&str], ErrorKind, &str)] = &[
     (&[CROWDED], ErrorKind::Unavailable, "has too many clients"),
@@ -112,6 +112,11 @@ pub(super) fn leaves_doubt(error: &ServerError) -> bool {
 /// Whether a key that the request named is on another node of a cluster.
 pub(super) fn is_redirect(answer: &Value) -> bool {
     matches!(answer, Value::ServerError(error) if matches!(error.code(), "MOVED" | "ASK"))
+}
+
+/// Whether a node refuses all its slots. A cluster that only has a slot with no master gives the same code.
+pub(super) fn is_cluster_down(answer: &Value) -> bool {
+    matches!(answer, Value::ServerError(error) if text_of(error).contains("cluster is down"))
 }
 
 /// Whether the server is at `maxclients`.

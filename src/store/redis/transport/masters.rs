@@ -74,7 +74,8 @@ impl Transport {
         if let Source::Master(sentinels) = &self.seeds[0].endpoint.source {
             return sentinels.servers();
         }
-        let address = |node: &Arc<Node>| if let Source::Fixed(info) = &node.endpoint.source { Some(info.clone()) } else { None };
+        let address =
+            |node: &Arc<Node>| if let Source::Fixed(info) = &node.endpoint.source { Some(info.clone()) } else { None };
         self.map.read().nodes().iter().filter_map(address).collect()
     }
 

@@ -50,8 +50,13 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(source: Source, redial: watch::Sender<()>) -> Arc<Self> {
-        let endpoint =
-            Arc::new(Endpoint { source, profile: Mutex::new(None), backlog_moved: Mutex::new(None), redial, closed: Notify::new() });
+        let endpoint = Arc::new(Endpoint {
+            source,
+            profile: Mutex::new(None),
+            backlog_moved: Mutex::new(None),
+            redial,
+            closed: Notify::new(),
+        });
         Arc::new(Self { endpoint, links: Default::default(), listeners: Default::default(), heartbeat: Once::new() })
     }
 

@@ -96,7 +96,10 @@ async fn first_survey(
     settings: &Settings,
     known: Option<&Profile>,
 ) -> RedisResult<Result<()>> {
-    server.markers = survey::find_markers(connection, server, &settings.prefix).await?;
+    server.markers = match survey::find_markers(connection, server, &settings.prefix).await? {
+        Ok(markers) => markers,
+        Err(error) => return Ok(Err(error)),
+    };
     let mut questions = redis::pipe();
     for command in survey::commands(server, settings, known.map(|known| &*known.run)) {
         questions.add_command(command);
@@ -111,7 +114,11 @@ async fn first_survey(
         return Ok(Err(error));
     }
     server.lacks_wait = server.hangs_up;
-    if !server.hangs_up && !server.is_replica && settings.min_replicas.is_none() && server.surveys.iter().any(Survey::may_have_replicas) {
+    if !server.hangs_up
+        && !server.is_replica
+        && settings.min_replicas.is_none()
+        && server.surveys.iter().any(Survey::may_have_replicas)
+    {
         let answer = connection.send_packed_command(redis::cmd("WAIT").arg(0).arg(1)).await?;
         server.lacks_wait = matches!(&answer, Value::ServerError(error) if failure::lacks_wait(error));
     }
@@ -189,7 +196,7 @@ async fn probe(
     if settings.several_seeds && !profile.cluster && !acts_as_cluster(connection, &settings.prefix).await? {
         return Ok(Err(no_cluster(&profile.address)));
     }
-    if profile.old_version.is_some()
+    if (known.is_none() || profile.old_version.is_some())
         && let Some(error) = try_basics(connection, &profile, &settings.prefix).await?
     {
         return Ok(Err(error));
@@ -222,7 +229,8 @@ fn is_garnet(info: &Value) -> bool {
 
 /// A server that is neither a master nor a replica, such as an active replica of KeyDB, grants beside its peers.
 fn odd_role(address: &str, role: &str) -> Option<Error> {
-    let error = || Error::unsupported(format!("Redis at {address} has the role {role:?}, and locks need a sole master"));
+    let error =
+        || Error::unsupported(format!("Redis at {address} has the role {role:?}, and locks need a sole master"));
     (!matches!(role, "master" | "slave" | "replica")).then(error)
 }
 
@@ -244,18 +252,26 @@ async fn acts_as_cluster(connection: &mut Connection, prefix: &str) -> RedisResu
     })
 }
 
-/// Why no lock could work on a server with an old version, if a script shows that. A script's own error would not name the command.
+/// Why no lock could work here, if a script shows that. A script's own error would not name the command.
 async fn try_basics(connection: &mut Connection, server: &Profile, prefix: &str) -> RedisResult<Option<Error>> {
     // A cluster node runs the script only for the keys that it owns.
-    let calls = if server.cluster { PROOF_KEYS } else { 1 };
+    let (calls, keys) = match (server.cluster, server.old_version) {
+        (false, _) => (1, 1),
+        (true, None) => (1, 0),
+        (true, Some(_)) => (PROOF_KEYS, 1),
+    };
     let mut questions = redis::pipe();
     for _ in 0..calls {
-        questions.cmd("EVAL").arg(lua!("try_basics")).arg(1).arg(probe_name(prefix));
+        questions.cmd("EVAL").arg(lua!("try_basics")).arg(keys).arg((keys > 0).then(|| probe_name(prefix)));
     }
     let address = &server.address;
     Ok(connection.send_packed_commands(&questions, 0, calls).await?.iter().find_map(|answer| {
         let answer = redis::from_redis_value_ref::<String>(answer).ok()?;
         let (command, why) = answer.split_once(' ')?;
+        if why.contains(failure::NOT_FROM_SCRIPTS) {
+            let message = format!("Redis at {address} does not let scripts call {command} ({why})");
+            return Some(Error::new(ErrorKind::Denied, message));
+        }
         let (major, minor) = server.old_version.filter(|_| !why.contains("OOM "))?;
         Some(Error::unsupported(format!(
             "Redis at {address} is version {major}.{minor}, and lacks what 6.0 or later has ({command}: {why})"

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use super::cluster::{self, SlotMap};
 use super::dial::{Origin, Source};
+use super::knowledge::clocks::{self, Clocks};
 use super::knowledge::survey::Survey;
 use super::knowledge::{Activity, Run};
-use super::knowledge::clocks::{self, Clocks};
 use super::node::{Endpoint, Node};
 use super::profile::{Profile, Sharding};
 use super::request::{PendingReply, QueuedRequest, Reply, Request};

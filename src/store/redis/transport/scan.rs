@@ -35,7 +35,12 @@ impl Transport {
         pages.try_flatten_stream().map_ok(|keys| keys.into_iter().flat_map(String::from_utf8).collect()).boxed()
     }
 
-    async fn scan_page(self: &Arc<Self>, master: &Arc<Node>, pattern: &str, cursor: u64) -> Result<(u64, Vec<Vec<u8>>)> {
+    async fn scan_page(
+        self: &Arc<Self>,
+        master: &Arc<Node>,
+        pattern: &str,
+        cursor: u64,
+    ) -> Result<(u64, Vec<Vec<u8>>)> {
         let mut scan = redis::cmd("SCAN");
         scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_IN_A_PAGE);
         let page = self.submit_to(master, Request::command(scan).on(Lane::Bulk)).await.map_err(|error| {

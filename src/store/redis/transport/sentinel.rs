@@ -76,7 +76,15 @@ impl Sentinels {
     ) -> Arc<Self> {
         let view = View { master: None, reports: vec![None; sentinels.len()], errors: vec![None; sentinels.len()] };
         let (view, switched) = (watch::Sender::new(view), watch::Sender::new(()));
-        let this = Arc::new(Self { name, addresses: sentinels.clone(), signals, data, settings: settings.clone(), view, switched });
+        let this = Arc::new(Self {
+            name,
+            addresses: sentinels.clone(),
+            signals,
+            data,
+            settings: settings.clone(),
+            view,
+            switched,
+        });
         for (index, sentinel) in sentinels.into_iter().enumerate() {
             tasks.spawn(this.clone().watch(index, sentinel));
         }
@@ -180,7 +188,8 @@ impl Sentinels {
         self.view.send_modify(|view| {
             let before = view.reports[index].replace(report.clone());
             view.errors[index] = None;
-            has_new_server = before.as_ref().is_none_or(|it| it.address != report.address || it.replicas != report.replicas);
+            has_new_server =
+                before.as_ref().is_none_or(|it| it.address != report.address || it.replicas != report.replicas);
             let changed_its_mind = before.is_some_and(|before| before.address != report.address);
             // Sentinels that were set up anew count their epochs from zero again.
             let unanimous = view.reports.iter().flatten().all(|other| other.address == report.address);

@@ -82,7 +82,9 @@ impl Run {
         };
         (state.surveyed, state.memory) = (Some(now), memory);
         for survey in surveys {
-            if let Some(left) = survey.grace_left().filter(|_| state.grace.is_none_or(|(end, _)| end < survey.grace_end)) {
+            if let Some(left) =
+                survey.grace_left().filter(|_| state.grace.is_none_or(|(end, _)| end < survey.grace_end))
+            {
                 state.grace = Some((survey.grace_end, now + left));
             }
             state.promoted = state.promoted.or_else(|| now.checked_sub(survey.promoted_for()?));
@@ -145,7 +147,9 @@ impl Run {
         } else if state.lacks_wait && (known > 0 || state.hides_replicas) {
             Some("has no WAIT, so a failover can lose locks and sales; set min_replicas to 0 if that is meant".into())
         } else {
-            (missing > 0).then(|| format!("is missing {missing} of its {known} replicas, so a failover can lose locks and sales"))
+            (missing > 0).then(|| {
+                format!("is missing {missing} of its {known} replicas, so a failover can lose locks and sales")
+            })
         }
     }
 }

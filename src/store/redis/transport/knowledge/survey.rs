@@ -50,7 +50,11 @@ impl Replica {
     fn parse(line: &str) -> Self {
         let field = |name| line.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         let number = |name| field(name).and_then(|text| text.parse().ok()).unwrap_or(0);
-        Self { is_online: field("state") == Some("online"), lag: Duration::from_secs(number("lag")), offset: number("offset") }
+        Self {
+            is_online: field("state") == Some("online"),
+            lag: Duration::from_secs(number("lag")),
+            offset: number("offset"),
+        }
     }
 }
 
@@ -60,7 +64,8 @@ impl Survey {
         if let Some(why) = reply::text(value).and_then(|text| text.strip_prefix("unfit ")) {
             return Err(unfit(address, why));
         }
-        let Ok((now, run, grace_start, grace_end, info)) = redis::from_redis_value_ref::<(_, _, _, _, String)>(value) else {
+        let Ok((now, run, grace_start, grace_end, info)) = redis::from_redis_value_ref::<(_, _, _, _, String)>(value)
+        else {
             return Ok(None);
         };
         let info = InfoDict::new(&info);
@@ -75,7 +80,10 @@ impl Survey {
             was_promoted: text("master_replid2").is_some_and(|id| id.contains(|digit| digit != '0')),
             memory: MemoryPolicy::of(number("maxmemory"), &text("maxmemory_policy").unwrap_or_default()),
             offset: number("master_repl_offset"),
-            replicas: (0..).map_while(|index| text(&format!("slave{index}"))).map(|line| Replica::parse(&line)).collect(),
+            replicas: (0..)
+                .map_while(|index| text(&format!("slave{index}")))
+                .map(|line| Replica::parse(&line))
+                .collect(),
         }))
     }
 
@@ -98,7 +106,8 @@ impl Survey {
 
     /// For how long clients have known it as a promoted server.
     pub(super) fn promoted_for(&self) -> Option<Duration> {
-        (self.was_promoted && self.grace_start > 0).then(|| Duration::from_millis(self.now.saturating_sub(self.grace_start)))
+        (self.was_promoted && self.grace_start > 0)
+            .then(|| Duration::from_millis(self.now.saturating_sub(self.grace_start)))
     }
 
     /// `earlier_offset` is how much the master had written at the survey before.
@@ -150,9 +159,15 @@ pub(crate) fn commands(server: &Profile, settings: &Settings, known: Option<&Run
 }
 
 /// The key that marks the runs of each server at the other end. Every client finds the same: the first that is routed there.
-pub(crate) async fn find_markers(connection: &mut Connection, server: &Profile, prefix: &str) -> RedisResult<Vec<String>> {
+///
+/// The inner error is that of a cluster that is down. A grace must not begin yet, since no holder could use it.
+pub(crate) async fn find_markers(
+    connection: &mut Connection,
+    server: &Profile,
+    prefix: &str,
+) -> RedisResult<Result<Vec<String>>> {
     if server.single {
-        return Ok(vec![marker_name(prefix, 0)]);
+        return Ok(Ok(vec![marker_name(prefix, 0)]));
     }
     let (mut markers, mut servers) = (Vec::new(), Vec::new());
     for first in (0..MAX_MARKERS_TRIED).step_by(MARKERS_TRIED_AT_ONCE as usize).take_while(|_| !server.is_replica) {
@@ -162,6 +177,9 @@ pub(crate) async fn find_markers(connection: &mut Connection, server: &Profile, 
             questions.cmd("EVAL").arg(IDENTIFY.source).arg(1).arg(name);
         }
         let answers = connection.send_packed_commands(&questions, 0, names.len()).await?;
+        if let Some(Value::ServerError(error)) = answers.iter().find(|answer| failure::is_cluster_down(answer)) {
+            return Ok(Err(failure::from_server(&server.address, error)));
+        }
         let is_elsewhere = answers.iter().all(failure::is_redirect);
         for (name, answer) in names.into_iter().zip(answers) {
             if matches!(answer, Value::BulkString(_)) && !servers.contains(&answer) {
@@ -173,5 +191,5 @@ pub(crate) async fn find_markers(connection: &mut Connection, server: &Profile, 
             break;
         }
     }
-    Ok(markers)
+    Ok(Ok(markers))
 }

@@ -127,7 +127,8 @@ impl Unconfirmed {
         // A stall that nobody has waited on for a while may have ended meanwhile.
         self.stall.take_if(|stall| stall.last_seen + PATIENCE < now);
         let stall = self.stall.get_or_insert_with(|| {
-            let consent = witnesses::consent(link.transport.clone(), link.endpoint.clone(), server.clone(), now, sent + PATIENCE);
+            let consent =
+                witnesses::consent(link.transport.clone(), link.endpoint.clone(), server.clone(), now, sent + PATIENCE);
             Stall { began: sent, last_seen: now, consent: JoinSet::from_iter([consent]) }
         });
         stall.last_seen = now;

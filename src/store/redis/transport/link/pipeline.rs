@@ -13,6 +13,7 @@ use crate::store::redis::transport::failure;
 use crate::store::redis::transport::knowledge::Rules;
 use crate::store::redis::transport::knowledge::survey::{self, Survey};
 use crate::store::redis::transport::profile::Profile;
+use crate::store::redis::transport::request::QueuedRequest;
 
 /// What a pipeline has beside its batches.
 #[derive(Clone, Copy, Default)]
@@ -33,8 +34,11 @@ pub(super) fn build(
 ) -> (Pipeline, Extras) {
     let (settings, mut pipeline) = (&link.transport.settings, Pipeline::with_capacity(batches.len() + 1));
     let requests = || batches.iter().flatten();
-    // A server that has lost its scripts may have restarted behind a proxy, and its grace must begin before it grants.
-    if rules.needs_survey || server.is_replica || requests().any(|queued| queued.with_source) {
+    // A server may have restarted behind a proxy, and its grace must begin before it grants. It has then lost its scripts,
+    // so it is enough that a survey goes ahead of every script that is sent in full.
+    let sends_source =
+        |queued: &QueuedRequest| queued.with_source || !*script_sent && queued.call().is_some_and(Call::is_on_a_lock);
+    if rules.needs_survey || server.is_replica || requests().any(sends_source) {
         for command in survey::commands(server, settings, Some(&server.run)) {
             pipeline.add_command(command);
         }

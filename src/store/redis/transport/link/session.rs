@@ -20,9 +20,9 @@ use crate::base::error::Error;
 use crate::store::redis::protocol::server::MemoryPolicy;
 use crate::store::redis::transport::batch::{self, Batch};
 use crate::store::redis::transport::dial::{MAX_IN_FLIGHT, Source};
-use crate::store::redis::transport::{failure, knowledge};
 use crate::store::redis::transport::profile::Profile;
 use crate::store::redis::transport::request::{Lane, QueuedRequest, Reply, Work};
+use crate::store::redis::transport::{failure, knowledge};
 
 /// A pool's connection has a queue of unknown depth, and pipelines that wait for room there could be reordered.
 /// Of two, only one can be waiting.
@@ -64,7 +64,8 @@ struct Session<'a> {
 /// Returns why the connection was given up, or `None` if the node was.
 pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, server: Arc<Profile>) -> Option<Error> {
     let mut redial = link.redial.clone();
-    let max_in_flight = if matches!(link.endpoint.source, Source::Pool(_)) { MAX_IN_FLIGHT_ON_A_POOL } else { MAX_IN_FLIGHT };
+    let max_in_flight =
+        if matches!(link.endpoint.source, Source::Pool(_)) { MAX_IN_FLIGHT_ON_A_POOL } else { MAX_IN_FLIGHT };
     let mut session = Session {
         admission: Admission::new(link.transport.clone(), link.endpoint.clone()),
         link,
@@ -207,16 +208,22 @@ impl Session<'_> {
         let (now, transport) = (Instant::now(), &self.link.transport);
         let allows_eviction = transport.settings.allow_eviction;
         let is_for_reads = self.link.lane == Lane::Reads;
-        let in_flight = if is_for_reads || self.server.run.replicas_needed(&transport.settings) == 0 { max_in_flight } else { 1 };
+        let in_flight =
+            if is_for_reads || self.server.run.replicas_needed(&transport.settings) == 0 { max_in_flight } else { 1 };
         let max_requests = MAX_IN_FLIGHT / in_flight * MAX_REQUESTS_IN_A_PIPELINE;
         let (pipeline, batches, extras) = if is_for_reads {
             let mut batches = self.next_batches(max_requests, false);
-            (reads::pipeline(batches.first_mut()?, &self.server, &self.link.transport.settings.prefix), batches, Extras::default())
+            (
+                reads::pipeline(batches.first_mut()?, &self.server, &self.link.transport.settings.prefix),
+                batches,
+                Extras::default(),
+            )
         } else {
             let rules = self.server.run.rules(now);
             let batches = self.next_batches(max_requests, rules.memory == MemoryPolicy::Forgets && !allows_eviction);
             let has_unconfirmed = !self.unconfirmed.is_empty();
-            let (pipeline, extras) = pipeline::build(self.link, &self.server, rules, &batches, &mut self.script_sent, has_unconfirmed);
+            let (pipeline, extras) =
+                pipeline::build(self.link, &self.server, rules, &batches, &mut self.script_sent, has_unconfirmed);
             (pipeline, batches, extras)
         };
         if pipeline.is_empty() {
@@ -310,7 +317,8 @@ impl Session<'_> {
         let silent_for = now - oldest.max(self.last_heard);
         // A pipeline may have only a survey or a WAIT.
         let has_requests = self.in_flight.iter().any(|pipeline| !pipeline.batches.is_empty());
-        let mut silence_limit = if has_requests { Duration::MAX } else { self.link.transport.settings.request_timeout / 2 };
+        let mut silence_limit =
+            if has_requests { Duration::MAX } else { self.link.transport.settings.request_timeout / 2 };
         let mut overdue = None;
 
         let mut outbox = std::mem::take(&mut self.link.outbox);
