@@ -47,6 +47,16 @@ function api.remove(lock, member)
   redis.pcall('ZREM', key_of[lock], member)
 end
 
+-- The holds of one owner share a fence.
+function api.set_every_fence(lock, fence)
+  local found = redis.pcall('ZRANGE', key_of[lock], 0, -1, 'WITHSCORES')
+  for i = 1, #found, 2 do
+    local member = string.gsub(found[i], ' rl1 %d+ ', string.format(' rl1 %016d ', fence), 1)
+    redis.pcall('ZREM', key_of[lock], found[i])
+    redis.pcall('ZADD', key_of[lock], found[i + 1], member)
+  end
+end
+
 -- Drops the copies of locks that have been freed.
 function api.forget(locks)
   local keys = {}

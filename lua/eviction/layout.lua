@@ -29,6 +29,9 @@ local function keep_copies(layout)
     copies.remove(lock.key, copy_member(lock.key, held.stored and parse_stored(held.stored) or held, held.fence))
     set_fence(lock, held, fence)
     copies.add(lock.key, copy_member(lock.key, held, fence), held.left)
+    if lock.owner then
+      copies.set_every_fence(lock.key, fence)
+    end
   end
   layout.replace = replace and function(lock, old, new, ttl)
     replace(lock, old, new, ttl)

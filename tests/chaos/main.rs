@@ -42,6 +42,9 @@ struct Args {
     /// May be repeated [default: all]
     #[arg(long)]
     topology: Vec<Arena>,
+    /// Give the servers only this kind of fault; the topologies must have it
+    #[arg(long, requires = "topology")]
+    fault: Option<nemesis::ServerFault>,
     /// Keep the history of rounds that pass, too
     #[arg(long)]
     keep: bool,
@@ -87,14 +90,19 @@ async fn run(args: &Args) -> bool {
         let share = secs(args.seconds).saturating_sub(started.elapsed()) / (rounds.len() - done) as u32;
         println!("{}, seed {seed}", arena.describe(seed, args.released.is_some()));
         let mut dir = TempDir::with_prefix(format!("redlatch-chaos-{arena}-{seed}-")).unwrap();
-        round::play(arena, seed, share, dir.path(), args.released.as_deref()).await;
+        round::play(arena, seed, share, dir.path(), args).await;
         let verdict = judge(dir.path(), VIOLATIONS_SHOWN).filter(|verdict| verdict.violations.is_empty());
         if args.keep || verdict.is_none() {
             dir.disable_cleanup(true);
             println!("  the history is kept: scripts/chaos --check {}", dir.path().display());
         }
         let Some(verdict) = verdict else {
-            println!("FAILED: scripts/chaos --seed {seed} --topology {arena} --seconds {}", share.as_secs().max(1));
+            let fault = args.fault.and_then(|fault| fault.to_possible_value());
+            let only = fault.map(|fault| format!(" --fault {}", fault.get_name())).unwrap_or_default();
+            println!(
+                "FAILED: scripts/chaos --seed {seed} --topology {arena} --seconds {}{only}",
+                share.as_secs().max(1)
+            );
             return false;
         };
         total.add(verdict.tally);

@@ -11,15 +11,16 @@ use crate::history::{Event, NEMESIS};
 use crate::journal::Journal;
 use crate::support::secs;
 use crate::worker::Seat;
-use crate::{census, nemesis};
+use crate::{Args, census, nemesis};
 
 pub const WORKERS: u32 = 3;
 const SHORTEST_STORM: Duration = secs(5);
 /// About what it takes to end the last fault and to see the calm through.
 const AFTERMATH: Duration = secs(2);
 
-/// Leaves the history in `dir`. With `released`, some workers run that program.
-pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released: Option<&Path>) {
+/// Leaves the history in `dir`.
+pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, args: &Args) {
+    let released = args.released.as_deref();
     let started = Instant::now();
     let mut rng = Rng::with_seed(seed ^ ((arena as u64) << 56));
     let (setup, journal) = (arena.setup(seed, released.is_some()), Journal::create(dir, NEMESIS));
@@ -38,7 +39,7 @@ pub async fn play(arena: Arena, seed: u64, share: Duration, dir: &Path, released
     let story = async {
         join_all(seats.iter_mut().map(Seat::await_start)).await;
         let storm = share.saturating_sub(started.elapsed() + AFTERMATH).max(SHORTEST_STORM);
-        nemesis::rage(&deployment, &setup, &mut seats, &journal, storm, &mut rng).await;
+        nemesis::rage(&deployment, &setup, &mut seats, &journal, storm, args.fault, &mut rng).await;
         journal.note(Event::Calm);
         join_all(seats.iter_mut().map(|seat| seat.calm_down(&journal))).await;
         census::note_leftovers(&deployment, &journal).await;

@@ -21,3 +21,5 @@ mod script;
 mod simulation;
 #[cfg(test)]
 mod slots;
+#[cfg(test)]
+mod standby;

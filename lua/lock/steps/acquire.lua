@@ -60,7 +60,7 @@ function steps.acquire(keys, text, ttl, terms)
 
   if grace_left() then
     if terms.service == 'grant' then
-      stand_in_queue(keys.queue, id, hold, terms)
+      stand_in_queue(keys.queue, id, resolve_reader(hold, FREE), terms)
     end
     refuse_on_replica(keys.queue)
     return postponed()

@@ -88,6 +88,8 @@ impl Server {
     pub(super) fn snapshot(&self) -> Self {
         let mut copy = Self { locks: self.locks.clone(), ..Self::new(self.clock) };
         copy.shared.last_fence = self.shared.last_fence;
+        // As in Redis, only the run that saw a holder listen may take its silence for a disconnection.
+        copy.locks.values_mut().flat_map(|(_, lock)| &mut lock.holders).for_each(|holder| holder.hold.grace = None);
         copy
     }
 

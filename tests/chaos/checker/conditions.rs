@@ -32,7 +32,9 @@ impl<'a> Facts<'a> {
             Effect::Erased { spared, .. } if !self.has_grace() => is_hit(spared),
             Effect::Erased { spared, .. } => {
                 let (from, to) = self.grace_after(end);
-                is_hit(spared) && to <= at && !self.could_reclaim(hold.id.0, from, to)
+                // A hold that is being released is not put back.
+                let is_abandoned = hold.let_go.is_some_and(|let_go| let_go < to);
+                is_hit(spared) && to <= at && (is_abandoned || !self.could_reclaim(hold.id.0, from, to))
             }
             Effect::Promoted { spared } => is_hit(spared) && self.setup.has_released_workers,
             _ => false,

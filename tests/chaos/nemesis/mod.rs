@@ -16,6 +16,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub use self::servers::Fault as ServerFault;
 use crate::history::Setup;
 use crate::journal::Journal;
 use crate::support::{Deployment, millis, secs};
@@ -34,12 +35,13 @@ pub async fn rage(
     seats: &mut [Seat<'_>],
     journal: &Journal,
     span: Duration,
+    only: Option<ServerFault>,
     rng: &mut Rng,
 ) {
     let start = Instant::now();
     let relays = seats.iter().map(|seat| seat.relays).collect();
     let mut dice = || Dice { rng: rng.fork(), start, end: start + span };
-    let servers = servers::Servers::new(deployment, setup, relays, journal, dice()).torment();
+    let servers = servers::Servers::new(deployment, setup, relays, journal, dice()).torment(only);
     let workers = join_all(seats.iter_mut().map(|seat| workers::torment(seat, journal, dice())));
     tokio::join!(servers, workers, sleep_until(start + span));
 }

@@ -17,8 +17,8 @@ use crate::workload::HOT_NAMES;
 /// An active client knows of a replica that has come back within this time.
 const NOTICE_TIME: Duration = millis(700);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fault {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Fault {
     ScriptFlush,
     PauseServer,
     RestartEmpty,
@@ -75,7 +75,8 @@ impl<'a> Servers<'a> {
         Self { deployment, setup, relays, journal, dice, elected: Vec::new() }
     }
 
-    pub(super) async fn torment(mut self) {
+    /// `only` is the one kind of fault to inject, if there is to be no other.
+    pub(super) async fn torment(mut self, only: Option<Fault>) {
         use Fault::*;
         let (own, gap_millis): (&[Fault], _) = match self.deployment.topology() {
             Topology::Replicated => (&[FreezeReplica, Demote], 500..2000),
@@ -92,9 +93,14 @@ impl<'a> Servers<'a> {
             _ => (&[Demote, RestartEmpty], 500..2000),
         };
         let evictions: &[Fault] = if self.setup.evicts { &[Evict, Evict] } else { &[] };
-        let kinds = [own, evictions, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites, RefuseClients]].concat();
+        let mut kinds =
+            [own, evictions, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites, RefuseClients]].concat();
         // The first are the set-up's own, which even the shortest round must see.
         let mut deck = Vec::from_iter(self.dice.rng.choice(own).into_iter().chain(evictions.first()).copied());
+        if let Some(fault) = only {
+            assert!(kinds.contains(&fault), "this topology and seed have no fault {fault:?}");
+            (kinds, deck) = (vec![fault], Vec::new());
+        }
         self.heal().await;
         while let Some(fault) = self.dice.next(gap_millis.clone(), &kinds, &mut deck).await {
             let since = now();

@@ -113,7 +113,7 @@ impl<'a> Clients<'a> {
             }
             Op::Reclaim { ttl, fence, .. } => {
                 let fence = match (fence, twins[name].lock.holders.first()) {
-                    (Ordering::Equal, Some(holder)) => holder.fence,
+                    (Ordering::Equal, Some(holder)) if twins[name].foreign.is_none() => holder.fence,
                     (Ordering::Greater, _) => Fence::issued(twins[name].last_fence.max(now_us) + 1),
                     _ => Fence::issued(now_us - DAY_US + self.sent.len() as u64),
                 };

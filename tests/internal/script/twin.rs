@@ -48,7 +48,8 @@ impl Twin {
         let deadline = |key: &Foreign| self.now + span(key.left.unwrap_or(1_000_000));
         self.lock.holders = Vec::from_iter(foreign.as_ref().map(|key| Holder {
             hold,
-            fence: Fence::issued(1),
+            // No hold that is put back may displace it.
+            fence: Fence::issued((1 << 53) - 1),
             deadline: deadline(key),
         }));
         self.foreign = foreign;

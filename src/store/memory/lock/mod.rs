@@ -133,7 +133,7 @@ impl Lock {
                 self.release(*token, false, store) || store.grace_left().is_some()
             }
             Step::Release(Release::AllBut(token, permits)) => self.reduce(*token, *permits, store),
-            Step::Release(Release::Undo(token)) => self.release(*token, true, store),
+            Step::Release(Release::Undo(token)) => self.release(*token, true, store) || store.grace_left().is_some(),
             Step::Release(Release::Force(token)) => self.force_release(*token, store),
             // Java cannot hold a lock here.
             Step::Release(Release::ForceRedisson(_)) => false,
