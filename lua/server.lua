@@ -7,7 +7,8 @@
 --     index    the tag of the index of deadlines: see eviction/index.lua
 --     tags     the tag of each step's lock, with commas between
 
-local MARKERS, GRACE_END, MEMORY, INDEX_TAG, TAGS, PREFIX = table.remove(ARGV), 0, 'unlimited', nil, nil, nil
+local MARKERS, GRACE_END, MEMORY, INDEX_TAG, TAGS, PREFIX = ARGV[#ARGV], '0', 'unlimited', nil, nil, nil
+ARGV[#ARGV] = nil
 if #MARKERS > 1 then
   MARKERS, GRACE_END, MEMORY, INDEX_TAG, TAGS, PREFIX = string.match(MARKERS, '^(%d+) (%d+) (%a+) (%d+) ([%d,]*) (.*)$')
 end

@@ -2,12 +2,14 @@
 -- It is a sorted set at <prefix>__redlatch:{<tag>}:copy:<name>:
 --   member                                               score
 --   <the index of an owner's read, or -> <stored hold>   deadline, ms
+-- The shortcut for a mutex writes a string instead, which is quicker: <deadline> <stored hold>. Any other change turns that
+-- into the sorted set first.
 -- The copy's key is not declared, so that a renewal still names one key and works while a slot moves. A write to the
 -- copy may then be refused, and the next renewal makes up for that.
 
-local api = { key_of = {} }
-local key_of, next_tag = api.key_of, string.gmatch(TAGS, '%d+')
-local INDEX = PREFIX .. '__redlatch:{' .. INDEX_TAG .. '}:deadlines'
+local api, key_of, next_tag = {}, {}, string.gmatch(TAGS, '%d+')
+local HELPERS = PREFIX .. '__redlatch:{'
+local INDEX = HELPERS .. INDEX_TAG .. '}:deadlines'
 
 local function count_existing(keys, first, last)
   local count = redis.pcall('EXISTS', unpack(keys, first, last))
@@ -20,7 +22,7 @@ function api.locate(k, count, expects_free)
   local keys = {}
   for i = 1, count do
     local lock = KEYS[k + i]
-    keys[i] = PREFIX .. '__redlatch:{' .. next_tag() .. '}:copy:' .. string.sub(lock, #PREFIX + 1)
+    keys[i] = HELPERS .. next_tag() .. '}:copy:' .. string.sub(lock, #PREFIX + 1)
     key_of[lock] = keys[i]
   end
   if not expects_free and count_existing(KEYS, k + 1, k + count) == count or count_existing(keys, 1, count) == 0 then
@@ -28,15 +30,27 @@ function api.locate(k, count, expects_free)
   end
   local missing = {}
   for i = 1, count do
-    if redis.call('TYPE', KEYS[k + i]).ok == 'none' and redis.pcall('TYPE', keys[i]).ok == 'zset' then
+    if redis.call('TYPE', KEYS[k + i]).ok == 'none' and (redis.pcall('TYPE', keys[i]).ok or 'none') ~= 'none' then
       missing[#missing + 1] = KEYS[k + i]
     end
   end
   return missing
 end
 
+-- Gives the key of a lock's copy, which is then a sorted set if there is any.
+function api.open(lock)
+  local key = key_of[lock]
+  local value = redis.pcall('TYPE', key).ok == 'string' and redis.call('GET', key)
+  if value then
+    local deadline, stored = string.match(value, '^(%d+) (.*)$')
+    redis.call('DEL', key)
+    redis.pcall('ZADD', key, deadline, '- ' .. stored)
+  end
+  return key
+end
+
 function api.add(lock, member, ttl)
-  local key, deadline = key_of[lock], int(now_ms() + ttl)
+  local key, deadline = api.open(lock), int(now_ms() + ttl)
   if redis.pcall('ZADD', key, deadline, member) == 1 then
     redis.pcall('ZREMRANGEBYSCORE', key, 0, int(now_ms()))
     redis.pcall('ZADD', INDEX, 'NX', deadline, key)
@@ -44,7 +58,7 @@ function api.add(lock, member, ttl)
 end
 
 function api.remove(lock, member)
-  redis.pcall('ZREM', key_of[lock], member)
+  redis.pcall('ZREM', api.open(lock), member)
 end
 
 -- The holds of one owner share a fence.
@@ -71,7 +85,7 @@ end
 
 -- These two follow a run of the shortcuts for a mutex, and have their arguments.
 function api.follow_lock(count, k, a, replies, done)
-  local indexed, ttl, deadline = {}, nil, nil
+  local values, indexed, n, ttl, deadline = {}, {}, 0, nil, nil
   for i = 1, count do
     if replies[done + i] then
       if ARGV[a + count + i] ~= ttl then
@@ -79,12 +93,15 @@ function api.follow_lock(count, k, a, replies, done)
         deadline = int(now_ms() + ttl)
       end
       local key = key_of[KEYS[k + i]]
-      redis.pcall('ZADD', key, deadline, '- rl1 ' .. replies[done + i] .. ' ' .. ARGV[a + i])
-      indexed[#indexed + 1] = deadline
-      indexed[#indexed + 1] = key
+      values[n + 1], values[n + 2] = key, deadline .. ' rl1 ' .. replies[done + i] .. ' ' .. ARGV[a + i]
+      indexed[n + 1], indexed[n + 2], n = deadline, key, n + 2
     end
   end
-  if indexed[1] then
+  if n > 0 then
+    -- MSET may be denied.
+    for i = 1, redis.pcall('MSET', unpack(values)).ok and 0 or n, 2 do
+      redis.pcall('SET', values[i], values[i + 1])
+    end
     redis.pcall('ZADD', INDEX, unpack(indexed))
   end
 end

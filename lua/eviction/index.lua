@@ -2,7 +2,7 @@
 -- have none, and are listed in an index of deadlines: a sorted set of their names, scored by when to look at each.
 -- The key itself says whether its time is up, so a member that is out of date does no harm:
 --   a record is a hash, with its deadline (ms) in the field "until"
---   the copy of a lock is a sorted set of holds, scored by their deadlines
+--   the copy of a lock is a sorted set of holds, scored by their deadlines, or a string that starts with its deadline
 
 local SWEPT_WHEN_IDLE = 256
 
@@ -10,6 +10,7 @@ local SWEPT_WHEN_IDLE = 256
 local function deadline_of(key)
   local key_type = redis.call('TYPE', key).ok
   return tonumber(key_type == 'hash' and redis.call('HGET', key, 'until')
+    or key_type == 'string' and string.match(redis.call('GET', key), '^%d+')
     or key_type == 'zset' and redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2] or nil)
 end
 

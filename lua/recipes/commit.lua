@@ -39,8 +39,7 @@ local verdict = objection(writes)
 
 -- The first write, so that a full server refuses the commit whole. A refusal
 -- has a receipt too, or a late copy could succeed after it was reported.
-redis.call('HSET', receipt, 'head', 'rl1 broken')
-expire_record(receipt, int(deadline + ARGV[4] - now_ms()))
+write_expiring(receipt, int(deadline + ARGV[4] - now_ms()), 'head', 'rl1 broken')
 index_records()
 if not verdict then
   local ok, result = pcall(apply, writes)

@@ -35,8 +35,7 @@ local function record(i, lock, key, grant, head, ttl, body)
   elseif not is_own and type(held) == 'string' and parse_stored(held) then
     return 'gone'
   end
-  redis.call('HSET', key, 'head', head, 'body', body)
-  expire_record(key, ttl)
+  write_expiring(key, ttl, 'head', head, 'body', body)
   announce(DELIVERY, key)
   if is_own and may_release then
     freed[#freed + 1] = lock

@@ -25,12 +25,14 @@ end
 
 function shortcuts.lock(is_hash, count, k, a, replies, done)
   local all_free = redis.pcall('EXISTS', unpack(KEYS, k + 1, k + 2 * count)) == 0
-  local now = (all_free or count > 1) and not grace_left() and clock_digits()
+  if not all_free and count == 1 then
+    return
+  end
+  local fences, now = issue_fences(count, k, a, true)
   local taken, last_ttl, deadline = {}, nil, nil
-  for i = 1, now and count or 0 do
+  for i = 1, fences and count or 0 do
     local key, ttl = KEYS[k + i], ARGV[a + count + i]
-    local fence = not taken[key] and (all_free or redis.pcall('EXISTS', key, KEYS[k + count + i]) == 0)
-      and issue_fence(key, KEYS[k + 2 * count + i], now, ARGV[a + 2 * count + i])
+    local fence = not taken[key] and (all_free or redis.pcall('EXISTS', key, KEYS[k + count + i]) == 0) and fences[i]
     if fence then
       if ttl ~= last_ttl then
         last_ttl, deadline = ttl, string.format('%d', millis_of(now) + ttl)

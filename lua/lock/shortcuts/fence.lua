@@ -1,30 +1,57 @@
--- The clock and the fence, for the shortcuts. Reading and writing numbers is
+-- The clock and the fences, for the shortcuts. Reading and writing numbers is
 -- slow, so both stay strings of 16 digits unless there is a sum to do.
 
 -- The time in microseconds, or nil.
 local function clock_digits()
-  local time = server_time()
-  -- Some servers give integers in place of strings.
-  local now = time[1] and time[1] .. string.sub('00000' .. time[2], -6)
+  local time = redis.pcall('TIME')
+  local now = time[1] and time[1] .. time[2]
+  now = now and #now < 16 and time[1] .. string.sub('00000' .. time[2], -6) or now
   return now and #now == 16 and now or nil
 end
 
--- Issues the one fence that reserve_fences would. It is nil if the counter cannot be written.
-local function issue_fence(lock, counter, now, terms)
-  local fence = now
-  -- The terms start with "1 ", then the proposed fence: 0, or 16 digits.
-  if terms and string.byte(terms, 3) ~= 48 then
-    local proposed = string.match(terms, '^1 (%d+)')
-    local lead = proposed - now
-    fence = lead > 0 and lead <= PROPOSAL_LEAD_US and proposed or now
+-- Issues to each step of a run the one fence that reserve_fences would. Gives the fences and the time. Gives nil during a
+-- grace (see lib/grace.lua), or if a counter cannot be read or written.
+local function issue_fences(count, k, a, has_terms)
+  local now, counters = GRACE_END == '0' and clock_digits(), k + 2 * count
+  -- One command reads the counters and the last key, which is a run's marker if there is any.
+  local found = now and redis.pcall('MGET', KEYS[#KEYS], unpack(KEYS, counters + 1, counters + count))
+  if not found or found.err then
+    return nil
   end
-  local before = redis.pcall('GET', counter)
-  if before and (#before ~= 16 or before >= fence) then
-    if before.err then
+  for i = #KEYS - MARKERS + 1, #KEYS do
+    local marker = i == #KEYS and found[1] or i < #KEYS and redis.pcall('GET', KEYS[i])
+    if marker and (marker.err or string.sub(marker, 5, 17) > now) then
       return nil
-    elseif (tonumber(before) or 0) >= tonumber(fence) then
-      fence = string.format('%016d', before + 1)
     end
   end
-  return set_counter(counter, fence, before, lock).ok and fence
+
+  -- Each value, once it has been read, makes room for a fence.
+  local issued, lasting = count > 1 and {}, MEMORY == 'evicts' and {}
+  for i = 1, count do
+    local counter, terms, fence = KEYS[counters + i], has_terms and ARGV[a + 2 * count + i], now
+    -- The terms start with "1 ", then the proposed fence: 0, or 16 digits.
+    if terms and string.byte(terms, 3) ~= 48 then
+      local proposed = string.match(terms, '^1 (%d+)')
+      local lead = proposed - now
+      fence = lead > 0 and lead <= PROPOSAL_LEAD_US and proposed or now
+    end
+    local before = issued and issued[counter] or found[i + 1]
+    if before and (#before ~= 16 or before >= fence) and (tonumber(before) or 0) >= tonumber(fence) then
+      fence = string.format('%016d', before + 1)
+    end
+    if lasting and found[i + 1] then
+      lasting[#lasting + 1] = counter
+      lasting[#lasting + 1] = fence
+    elseif not set_counter(counter, fence, found[i + 1], KEYS[k + i]).ok then
+      return nil
+    end
+    found[i] = fence
+    if issued then
+      issued[counter] = fence
+    end
+  end
+  if lasting and lasting[1] and not redis.pcall('MSET', unpack(lasting)).ok then
+    return nil
+  end
+  return found, now
 end

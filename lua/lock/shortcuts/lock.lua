@@ -3,10 +3,9 @@
 
 local function shortcut_lock(count, k, a, replies, done, has_terms)
   local no_queues = redis.pcall('EXISTS', unpack(KEYS, k + count + 1, k + 2 * count)) == 0
-  local now = (no_queues or count > 1) and not grace_left() and clock_digits()
-  for i = 1, now and count or 0 do
-    local fence = (no_queues or redis.pcall('EXISTS', KEYS[k + count + i]) == 0)
-      and issue_fence(KEYS[k + i], KEYS[k + 2 * count + i], now, has_terms and ARGV[a + 2 * count + i])
+  local fences = (no_queues or count > 1) and issue_fences(count, k, a, has_terms)
+  for i = 1, fences and count or 0 do
+    local fence = (no_queues or redis.pcall('EXISTS', KEYS[k + count + i]) == 0) and fences[i]
     local set = fence
       and redis.pcall('SET', KEYS[k + i], 'rl1 ' .. fence .. ' ' .. ARGV[a + i], 'NX', 'PX', ARGV[a + count + i])
     replies[done + i] = set and set.ok and fence

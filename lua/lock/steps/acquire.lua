@@ -58,17 +58,16 @@ function steps.acquire(keys, text, ttl, terms)
   local id = waiter_id(hold.token)
   ttl, terms = tonumber(ttl), parse_terms(terms)
 
+  local lock = open(keys.lock)
+  local held = find(lock, hold.token)
   if grace_left() then
-    if terms.service == 'grant' then
+    -- A token that was granted before this run must not wait as well, or its release would hand the lock back to it.
+    if terms.service == 'grant' and not held then
       stand_in_queue(keys.queue, id, resolve_reader(hold, FREE), terms)
     end
     refuse_on_replica(keys.queue)
     return postponed()
-  end
-
-  local lock = open(keys.lock)
-  local held = find(lock, hold.token)
-  if held then
+  elseif held then
     extend(lock, held, ttl)
     index_reader(keys.lock, resolve_reader(hold, lock))
     return string.format('granted %d 1', held.fence)

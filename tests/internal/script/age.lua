@@ -54,7 +54,11 @@ local function age_expiry(key)
 end
 
 for _, copy in ipairs(redis.call('KEYS', '*}:copy:*')) do
-  age_zset(copy)
+  if redis.call('TYPE', copy).ok == 'zset' then
+    age_zset(copy)
+  else
+    redis.call('SET', copy, moved(redis.call('GET', copy), '^(%s*)(%d+)'))
+  end
 end
 
 for i = 1, #KEYS, 4 do

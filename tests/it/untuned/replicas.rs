@@ -16,7 +16,7 @@ async fn calls_wait_once_for_a_replica(topology: Topology, is_killed: bool) {
     let sale = async { stock.reserve("order", "ann", 1).await.unwrap() == Reservation::Reserved };
     assert_eq!(tokio::join!(attempt, sale, submits(&client, "{shop}form")), (true, true, true));
     assert!(stopped.elapsed() >= secs(3), "they did not wait for the replica");
-    within(secs(2), "a grant with no second wait", client.mutex("{shop}b").lock()).await.unwrap();
+    let _next = within(secs(2), "a grant with no second wait", client.mutex("{shop}b").lock()).await.unwrap();
     let health = client.health().await;
     assert!(health.state == State::Degraded && health.why.as_ref().unwrap().contains("replica"), "{health:?}");
     holdings.are_kept_from(&client).await;

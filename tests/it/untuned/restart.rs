@@ -3,6 +3,7 @@
 use futures_util::future::try_join_all;
 use redlatch::LossReason;
 use redlatch::recipes::Writes;
+use redlatch::testing::{Direction, Flow, Relay};
 
 use super::*;
 use crate::support::{lasting_proxy, relayed, server_and_client};
@@ -100,6 +101,20 @@ async fn a_waiter_keeps_waiting_through_a_restart() {
 }
 
 #[tokio::test]
+async fn a_grant_that_is_only_heard_of_after_a_restart_leaves_no_waiter_behind() {
+    let server = Server::start().await.unwrap();
+    let (relay, client) = relayed(&server).await;
+    relay.set(Direction::Replies, Flow::Drop);
+    let asking = tokio::spawn(client.mutex("job").lock());
+    eventually("the lock is granted", async || server.exists("lock:job").await).await;
+    server.run(&["SAVE"]).await;
+    server.restart().await.unwrap();
+    relay.restore();
+    soon("the grant", asking).await.unwrap().unwrap().release().await.unwrap();
+    assert!(!server.exists("lock:job").await);
+}
+
+#[tokio::test]
 async fn a_holder_can_commit_and_extend_just_after_a_restart() {
     let (server, holder) = server_and_client().await;
     let (writer, stayer) = (take(&holder.mutex("writer")).await, take(&holder.mutex("stayer")).await);
@@ -126,10 +141,9 @@ async fn a_holder_that_misses_the_grace_has_lost_even_a_lock_that_is_free() {
 
 #[tokio::test]
 async fn a_holder_notices_a_silent_connection_within_the_grace() {
-    use redlatch::testing::{Direction, Flow};
     let server = Server::start().await.unwrap();
     let front = lasting_proxy(server.addr()).await;
-    let relay = redlatch::testing::Relay::start(front).unwrap();
+    let relay = Relay::start(front).unwrap();
     let guard = take(&connect(Client::builder(relay.url())).await.mutex("job")).await;
     relay.set_open(Direction::Both, Flow::Drop);
     server.restart().await.unwrap();
@@ -154,13 +168,13 @@ async fn the_grace_can_be_changed_and_binds_every_client() {
     let server = Server::start().await.unwrap();
     server.restart().await.unwrap();
     let hasty = connect(Client::builder(server.url()).restart_grace(Duration::ZERO)).await;
-    hasty.mutex("job").try_lock().await.unwrap().expect("a free lock");
+    assert!(hasty.mutex("job").try_lock().await.unwrap().is_some());
     assert_eq!(server.keys("*:run").await, [""; 0]);
 
     let (began, long) = (Instant::now(), GRACE * 3 / 2);
     let careful = tokio::spawn(Client::builder(server.url()).restart_grace(long).connect());
     eventually("the grace begins", async || server.keys("*:run").await.len() == 1).await;
-    hasty.mutex("other").try_lock().await.unwrap().expect("a free lock");
+    assert!(hasty.mutex("other").try_lock().await.unwrap().is_some());
     assert!(began.elapsed() >= long);
     careful.await.unwrap().unwrap();
 }

@@ -11,7 +11,9 @@ impl Lock {
     /// The reply to a step that is not run during a grace, of which `left` is left.
     pub(super) fn run_in_grace(&mut self, step: &Step, left: Duration, store: &dyn Context) -> Option<Reply> {
         match step {
-            Step::Acquire(request @ Acquire { if_busy: IfBusy::Queue(entry), .. }) => {
+            Step::Acquire(request @ Acquire { if_busy: IfBusy::Queue(entry), hold, .. })
+                if self.position(hold.token).is_none() =>
+            {
                 self.stand_in_queue(request, *entry, store.now());
             }
             Step::Acquire(_) | Step::Release(Release::Force(_)) => {}

@@ -68,11 +68,12 @@ pub(crate) use with_copies;
 pub(crate) static LOCK: Script = Script::knowing_server(concat!(
     lua!("lock/header"),
     with_copies!(),
-    lua!("lock/lib/grace", "lock/lib/counter"),
+    lua!("lock/lib/counter"),
     lazy!(
         "load_steps",
         lock_reader!(),
-        lua!("eviction/revive", "lock/lib/info", "lock/lib/fence", "lock/lib/queue", "lock/lib/messages"),
+        lua!("eviction/revive", "lock/lib/info", "lock/lib/grace"),
+        lua!("lock/lib/fence", "lock/lib/queue", "lock/lib/messages"),
         lua!("lock/lib/master", "lock/lib/redisson", "lock/lib/liveness", "lock/lib/serve"),
         lua!("lock/lib/monitors", "lock/lib/readers"),
         lua!("lock/steps/table", "lock/steps/acquire", "lock/steps/release", "lock/steps/renew"),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::store::redis::transport::dial::{self, Source, untimed};
 use crate::store::redis::transport::node::{Endpoint, Node};
 use crate::store::redis::transport::profile::{self, Profile};
-use crate::store::redis::transport::request::{Lane, Request};
+use crate::store::redis::transport::request::Lane;
 use crate::store::redis::transport::router::Transport;
 use crate::store::redis::transport::sentinel::{Fields, Sentinels};
 use crate::store::redis::transport::url::moved_to;
@@ -154,17 +154,18 @@ async fn cluster_vouches(transport: &Arc<Transport>, endpoint: &Arc<Endpoint>, s
     transport.is_master(endpoint) && 1 + vouching > masters.len() / 2
 }
 
+/// It asks on a connection of its own, since the client's other connections to the witness may be held up by WAIT.
 async fn master_vouches(transport: &Arc<Transport>, witness: &Arc<Node>, id: &str, stalled: Instant) -> Option<bool> {
-    let send = |words: &[&str]| transport.submit_to(witness, Request::command(Cmd::new().arg(words).clone()));
-    let (time, nodes) = (send(&["TIME"]), send(&["CLUSTER", "NODES"]));
+    let mut connection = witness.endpoint.source.dial(&transport.settings, Lane::Locks).await.ok()?;
+    let mut questions = redis::pipe();
+    questions.cmd("CLUSTER").arg("NODES").cmd("TIME");
     let stalled_for = stalled.elapsed();
-    let nodes: String = match nodes.await {
-        Ok(nodes) => redis::from_redis_value(nodes.value).ok()?,
-        Err(error) if error.is_transient() => return None,
+    let [nodes, time] = connection.send_packed_commands(&questions, 0, 2).await.ok()?.try_into().ok()?;
+    let Ok(nodes) = redis::from_redis_value::<String>(nodes) else {
         // It may not show whom it has heard from, but it stops naming a replica that a majority finds to have failed.
-        Err(_) => return cluster::is_short_of_replicas_at(transport, witness, id).await.ok(),
+        return cluster::is_short_of_replicas_at(transport, witness, id).await.ok();
     };
-    let (seconds, micros): (u64, u64) = redis::from_redis_value(time.await.ok()?.value).ok()?;
+    let (seconds, micros): (u64, u64) = redis::from_redis_value(time).ok()?;
     let line = nodes.lines().map(|line| line.split(' ').collect::<Vec<_>>()).find(|words| words[0] == id)?;
     let (flags, last_pong) = (*line.get(2)?, line.get(5)?.parse::<u64>().ok()?);
     let silent_for = Duration::from_millis((seconds * 1000 + micros / 1000).saturating_sub(last_pong));

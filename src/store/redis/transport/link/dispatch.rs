@@ -14,13 +14,13 @@ use crate::store::redis::transport::failure;
 use crate::store::redis::transport::profile::Profile;
 use crate::store::redis::transport::request::QueuedRequest;
 
-/// Fails if the connection should be given up.
+/// Without `unconfirmed`, every write counts at once. Fails if the connection should be given up.
 pub(super) fn pipeline(
     link: &mut Link,
     server: &mut Arc<Profile>,
     batches: Vec<Batch>,
     values: Vec<Value>,
-    unconfirmed: &mut Unconfirmed,
+    unconfirmed: Option<&mut Unconfirmed>,
 ) -> Result<()> {
     let mut dispatch = Dispatch { link, server, unconfirmed, again: Vec::new(), demoted: None };
     let mut values = values.into_iter();
@@ -36,7 +36,7 @@ pub(super) fn pipeline(
 struct Dispatch<'a> {
     link: &'a mut Link,
     server: &'a mut Arc<Profile>,
-    unconfirmed: &'a mut Unconfirmed,
+    unconfirmed: Option<&'a mut Unconfirmed>,
     /// To be sent here again. None of them ran.
     again: Vec<QueuedRequest>,
     demoted: Option<Error>,
@@ -108,9 +108,11 @@ impl Dispatch<'_> {
     }
 
     fn succeed(&mut self, mut queued: QueuedRequest, value: Value) {
-        match queued.request.needs_replicas.is_some_and(|needs_replicas| needs_replicas(&value)) {
-            true => self.unconfirmed.push(queued, value),
-            false => queued.succeed(value, self.server, &self.link.instance),
+        match &mut self.unconfirmed {
+            Some(unconfirmed) if queued.request.needs_replicas.is_some_and(|needs_replicas| needs_replicas(&value)) => {
+                unconfirmed.push(queued, value);
+            }
+            _ => queued.succeed(value, self.server, &self.link.instance),
         }
     }
 

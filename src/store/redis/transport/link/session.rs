@@ -273,7 +273,10 @@ impl Session<'_> {
             0 => Ok(()),
             count => pipeline::note_surveys(self.link, &self.server, values.drain(..count).as_slice()),
         };
-        let dispatched = dispatch::pipeline(self.link, &mut self.server, batches, values, &mut self.unconfirmed);
+        let is_in_doubt =
+            extras.waits || surveyed.is_err() || self.server.run.replicas_needed(&self.link.transport.settings) > 0;
+        let unconfirmed = is_in_doubt.then_some(&mut self.unconfirmed);
+        let dispatched = dispatch::pipeline(self.link, &mut self.server, batches, values, unconfirmed);
         if let Err(Change { why, voids_writes: true }) = &surveyed {
             self.unconfirmed.fail(why.clone());
         }
