@@ -3,8 +3,11 @@
 -- A run lasts from a start or a promotion to the next. A new run may lack holds that were granted before it, so it
 -- grants nothing for a while, and their holders put them back. Its marker is a string with no expiry:
 --   rl1 <end of the grace, ms> <start of the grace, ms> <name of the run>
+-- During the grace there is a flag as well, which steps can test for cheaply. It is a string with the end of the grace. It
+-- has no expiry, which could get it evicted, so the first survey after the grace deletes it.
 --
---   keys     the marker, if this server has a slot for one; then the index of deadlines, if all slots share one
+--   keys     the marker, if this server has a slot for one; then, if a script may name any keys, the flag, the index
+--            of deadlines and the directory of copies
 --   args     the length of the grace (ms), or nothing to begin none; the runs that the client knows to have had
 --            theirs, each followed by a space
 --   replies  { server time (ms), name of the run or nil, start of the grace or 0, end of the grace or 0,
@@ -49,10 +52,16 @@ if not marked_run or run and marked_run ~= run then
       redis.pcall('DEL', KEYS[1])
       redis.pcall('SET', KEYS[1], string.format('rl1 %013d %d ', ends, began) .. (run or '-'))
     end
+    if KEYS[2] then
+      redis.pcall('SET', KEYS[2], int(ends))
+    end
   end
 end
 
 if KEYS[2] then
-  pcall(sweep_index, KEYS[2], SWEPT_WHEN_IDLE)
+  if tonumber(ends) <= now_ms() and type(redis.pcall('GET', KEYS[2])) == 'string' then
+    redis.pcall('DEL', KEYS[2])
+  end
+  pcall(sweep, KEYS[3], KEYS[4])
 end
 return { now_ms(), run or false, tonumber(began), tonumber(ends), about_server .. about_replication .. info('memory') }

@@ -67,18 +67,23 @@ pub async fn with_a_replica() {
     compare("mutex, one hot name", TASKS, &ours, RIVAL, &[theirs]).await;
 }
 
-pub async fn at_full_memory() {
-    table("Under `volatile-lru` at full memory, 64 tasks: calls a second", &COLUMNS);
-    let evicting = Server::builder().process().args(["--maxmemory", &format!("{MAXMEMORY_MB}mb")]);
-    let evicting = evicting.args(["--maxmemory-policy", "volatile-lru"]).start().await.unwrap();
-    let (mut connection, page) = (connection(&evicting.url()).await, [0_u8; 1000]);
+/// A server that has been given a little more than `MAXMEMORY_MB` of keys that expire.
+async fn filled_with_pages(args: &[&str]) -> Server {
+    let server = Server::builder().process().args(args.iter().copied()).start().await.unwrap();
+    let (mut connection, page) = (connection(&server.url()).await, [0_u8; 1000]);
     for thousand in 0..MAXMEMORY_MB {
         let mut filling = redis::pipe();
         (0..1000).for_each(|number| _ = filling.set_ex(format!("page:{thousand}:{number}"), &page[..], 3600));
         filling.exec_async(&mut connection).await.unwrap();
     }
+    server
+}
+
+pub async fn at_full_memory() {
+    table("Under `volatile-lru` at full memory, 64 tasks: calls a second", &COLUMNS);
+    let limit = ["--maxmemory", &format!("{MAXMEMORY_MB}mb"), "--maxmemory-policy", "volatile-lru"];
+    let (evicting, roomy) = (filled_with_pages(&limit).await, filled_with_pages(&[]).await);
     assert_ne!(evicting.info("evicted_keys").await.unwrap(), "0");
-    let roomy = Server::builder().process().start().await.unwrap();
     let [ours, theirs] = [&evicting, &roomy].map(|server| runners(Client::builder(server.url())));
     for ((work, ours), (_, theirs)) in ours.await.into_iter().zip(theirs.await) {
         compare(work, TASKS, &ours, "`noeviction`", &[theirs]).await;

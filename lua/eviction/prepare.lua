@@ -2,7 +2,7 @@
 
 if MEMORY == 'evicts' then
   copies = load_copies()
-  local missing = copies.locate(0, select(2, string.gsub(TAGS, '%d+', '')), false)
+  local missing = copies.missing(0, tonumber(EVICTION.steps), false)
   if missing[1] then
     load_revive()(missing)
   end

@@ -2,10 +2,10 @@
 
 local function revive(keys)
   for _, key in ipairs(keys) do
-    local copy = copies.open(key)
-    -- A full server accepts this write, which changes nothing, and then lets the rest through.
-    redis.call('ZREM', copy, '')
-    local found = redis.call('ZREVRANGEBYSCORE', copy, '+inf', '(' .. int(now_ms()), 'WITHSCORES')
+    local found = copies.holds(key)
+    if not found[1] then
+      copies.forget(key)
+    end
     for i = 1, #found, 2 do
       local reader, stored = string.match(found[i], '^(%S+) (.*)$')
       local hold, lock = parse_stored(stored), open(key)

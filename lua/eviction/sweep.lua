@@ -1,6 +1,6 @@
--- sweep: deletes the keys of one slot whose time is up.
---   keys     the slot's index of deadlines
+-- sweep: deletes the records and the copies of one slot whose time is up.
+--   keys     the slot's index of deadlines, and its directory of copies
 --   replies  ok
 
-sweep_index(KEYS[1], SWEPT_WHEN_IDLE)
+sweep(KEYS[1], KEYS[2])
 return 'ok'

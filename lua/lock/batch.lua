@@ -8,6 +8,9 @@
 
 local replies, done, k, a, has_list = {}, 0, 0, 1, false
 local steps, collections
+if has_unlocked then
+  replies[1], done, k, a = 'ok', 1, 3, 4
+end
 
 -- On a server that evicts, only the shortcuts that lock and unlock a mutex keep the lock's copy.
 copies = MEMORY == 'evicts' and load_copies()
@@ -17,7 +20,7 @@ while ARGV[a + 1] do
   a = a + 2
 
   if copies and name ~= 'identify' then
-    local missing = copies.locate(k, count, string.sub(name, 1, 4) == 'lock')
+    local missing = copies.missing(k, count, string.sub(name, 1, 4) == 'lock')
     if missing[1] then
       steps = steps or load_steps()
       steps.revive(missing)
@@ -28,20 +31,20 @@ while ARGV[a + 1] do
   if name == 'lock' or name == 'lock_unrecorded' then
     -- The second key of lock_unrecorded is a record, which the shortcut requires to be absent just as it does a queue.
     step, arg_count = name == 'lock' and 'acquire' or name, name == 'lock' and 3 or 2
-    shortcut_lock(count, k, a, replies, done, name == 'lock')
+    load_lock()(count, k, a, replies, done, name == 'lock')
     if copies then
       copies.follow_lock(count, k, a, replies, done)
     end
   elseif name == 'unlock' then
     step = 'release'
-    shortcut_unlock(count, k, a, replies, done)
+    load_unlock()(count, k, a, replies, done)
     if copies then
       copies.follow_unlock(count, k, replies, done)
     end
   elseif name == 'keep' then
     step, key_count, arg_count = 'renew', 1, 2
     if not copies then
-      shortcut_keep(count, k, a, replies, done)
+      load_keep()(count, k, a, replies, done)
     end
   elseif name == 'lock_zset' or name == 'lock_hash' then
     step, arg_count = 'acquire', 3

@@ -15,11 +15,7 @@
 
 local DELIVERY = ARGV[1]
 
--- Redlock clients propose a fence so that all masters issue the same one. One
--- further ahead than this comes from a bad clock.
-local PROPOSAL_LEAD_US = 100000
-
 -- Whether the value of a mutex is this token's, which follows "rl1 ", 16 digits and a space.
 local function is_held_by(value, token)
-  return value and string.find(value, token, 22, true) == 22 and string.byte(value, 22 + #token) == 32
+  return type(value) == 'string' and string.find(value, token, 22, true) == 22 and string.byte(value, 22 + #token) == 32
 end

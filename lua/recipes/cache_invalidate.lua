@@ -14,7 +14,7 @@ if held and not is_overtaken(held) then
   redis.call('SET', KEYS[1], held.stored .. OVERTAKEN, 'XX', 'KEEPTTL')
   -- The lock's copy lacks the mark.
   if copies then
-    copies.forget({ KEYS[1] })
+    copies.forget(KEYS[1])
   end
 end
 recall_copies(ARGV[1], ARGV[2])

@@ -53,7 +53,7 @@ end
 if freed[1] then
   redis.call('DEL', unpack(freed))
   if copies then
-    copies.forget(freed)
+    copies.forget_mutexes(freed)
   end
 end
 index_records()

@@ -115,7 +115,7 @@ impl Task {
 
             let is_time = watchdog.next_look().is_some_and(|look| look <= now);
             if is_blocked || is_time || !watchdog.has_holds() {
-                let holds = watchdog.begin_look(now + self.max_blocked);
+                let holds = watchdog.begin_look(now + PROBE_PERIOD, now + self.max_blocked);
                 let is_late = move |state: &State, now| {
                     state.overdue.is_some_and(|time| time <= now)
                         || is_blocked && state.due.is_some_and(|due| due <= now)

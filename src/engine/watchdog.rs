@@ -41,6 +41,8 @@ struct Schedule {
     next_wake: Option<Instant>,
     /// When the standby will look next. It is `None` while that waits for a first hold.
     next_look: Option<Instant>,
+    /// A hold has been scheduled since the standby last looked.
+    has_been_busy: bool,
     stopped: bool,
 }
 
@@ -74,6 +76,7 @@ impl Watchdog {
             Some(due) => {
                 schedule.holds.insert((due, hold.token.serial), hold.clone());
                 self.wake_by(&mut schedule, due);
+                schedule.has_been_busy = true;
                 let look = state.overdue.unwrap_or(due);
                 if schedule.next_look.is_none_or(|next| look < next) {
                     schedule.next_look = Some(look);
@@ -110,10 +113,13 @@ impl Watchdog {
         self.schedule.lock().next_look
     }
 
-    /// The standby is about to go through the holds. Any that is scheduled meanwhile brings `latest` forward if need be.
-    pub(super) fn begin_look(&self, latest: Instant) -> Vec<Arc<ActiveHold>> {
+    /// The standby is about to go through the holds. Any that is scheduled meanwhile brings the next look forward if need be.
+    ///
+    /// While holds come and go it looks again `soon`, so that each of them does not have to wake it.
+    pub(super) fn begin_look(&self, soon: Instant, latest: Instant) -> Vec<Arc<ActiveHold>> {
         let mut schedule = self.schedule.lock();
-        schedule.next_look = (!schedule.holds.is_empty()).then_some(latest);
+        let has_been_busy = std::mem::take(&mut schedule.has_been_busy);
+        schedule.next_look = if schedule.holds.is_empty() { has_been_busy.then_some(soon) } else { Some(latest) };
         schedule.holds.values().cloned().collect()
     }
 

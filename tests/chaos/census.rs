@@ -14,9 +14,18 @@ use crate::support::{Deployment, Raw, millis};
 const LOOKS_FOR_LEFTOVERS: usize = 100;
 
 /// What a key has in its name if it is meant to outlive its users: a fence counter, a recipe's record, the marker of a
-/// server's run, or an index of deadlines.
-const LASTING: [&str; 8] =
-    ["}:fence", "}:cache:", "}:idempotent:", "}:job:", "}:stock:", "}:expiry:stock:", "}:run", "}:deadlines"];
+/// server's run, or what is swept on a server that evicts only while some client is active.
+const LASTING: [&str; 9] = [
+    "}:fence",
+    "}:cache:",
+    "}:idempotent:",
+    "}:job:",
+    "}:stock:",
+    "}:expiry:stock:",
+    "}:run",
+    "}:deadlines",
+    "}:copies",
+];
 /// The keys with which the nemesis fills a server start with this.
 pub const FILLER: &str = "filler:";
 
@@ -53,9 +62,9 @@ pub async fn note_leftovers(deployment: &Deployment, journal: &Journal) {
     for _ in 0..LOOKS_FOR_LEFTOVERS {
         left.clear();
         for server in deployment.servers() {
-            let (keys, indexed) = (server.keys("*").await.into_iter(), indexed_keys(server).await);
+            let keys = server.keys("*").await.into_iter();
             let is_lasting = |key: &String| LASTING.iter().any(|part| key.contains(part)) || key.starts_with(FILLER);
-            left.extend(keys.filter(|key| !is_lasting(key) && !indexed.contains(key)));
+            left.extend(keys.filter(|key| !is_lasting(key)));
         }
         if left.is_empty() {
             break;
@@ -63,16 +72,4 @@ pub async fn note_leftovers(deployment: &Deployment, journal: &Journal) {
         sleep(millis(100)).await;
     }
     left.into_iter().for_each(|key| journal.note(Event::Leftover(key)));
-}
-
-/// On a server that evicts, these have no expiry, and are deleted once their time is up and some client is active.
-async fn indexed_keys(server: &Server) -> HashSet<String> {
-    let (mut keys, mut connection) = (HashSet::new(), server.connection().await);
-    // A cluster's replica answers only after this.
-    let _ = redis::cmd("READONLY").exec_async(&mut connection).await;
-    for index in server.keys("*}:deadlines").await {
-        let listed: Vec<String> = redis::cmd("ZRANGE").arg((index, 0, -1)).query_async(&mut connection).await.unwrap();
-        keys.extend(listed);
-    }
-    keys
 }

@@ -1,14 +1,21 @@
--- Writes the fence counter of a slot. Gives the server's reply, which may be an error.
+-- The fence counter of a slot, as both the shortcuts and the general steps write it.
 
-local COUNTER_TTL_MS = '3600000'
+-- Redlock clients propose a fence so that all masters issue the same one. One
+-- further ahead than this comes from a bad clock.
+local PROPOSAL_LEAD_US = 100000
 
--- `before` is what the counter held. Where memory is limited the cache makes no new counters, since a flood of misses
--- would leave one in every slot. Its fences then come from the clock alone.
+-- Gives the server's reply, which may be an error. `before` is what the counter held. It lasts for an hour, or for good on a
+-- server that evicts. Where memory is limited the cache makes no new counters, since a flood of misses would leave one in
+-- every slot. Its fences then come from the clock alone.
 local function set_counter(counter, value, before, lock)
-  if MEMORY ~= 'unlimited' and not before and string.find(lock, '__redlatch:cache:', #PREFIX + 1, true) == #PREFIX + 1 then
+  local name_at = MEMORY ~= 'unlimited' and not before and #EVICTION.prefix + 1
+  if name_at and string.find(lock, '__redlatch:cache:', name_at, true) == name_at then
     return redis.pcall('SET', counter, value, 'XX') or { ok = 'OK' }
   elseif MEMORY == 'evicts' then
     return redis.pcall('SET', counter, value)
+  elseif before and string.sub(before, 1, 9) == string.sub(value, 1, 9) then
+    -- Its expiry was set within the last ten seconds, and to set one is slow.
+    return redis.pcall('SET', counter, value, 'KEEPTTL')
   end
-  return redis.pcall('SET', counter, value, 'PX', COUNTER_TTL_MS)
+  return redis.pcall('SET', counter, value, 'PX', '3600000')
 end

@@ -1,5 +1,5 @@
 -- A new run of a server grants nothing during its grace: see survey.lua. The client says when that ends. It names the
--- run's marker as well where it can, since a proxy may keep a connection open while the server behind it restarts.
+-- grace's flag as well where it can, since a proxy may keep a connection open while the server behind it restarts.
 
 local grace_left_ms
 
@@ -7,9 +7,8 @@ local grace_left_ms
 local function grace_left()
   if grace_left_ms == nil then
     local ends = tonumber(GRACE_END)
-    for i = #KEYS - MARKERS + 1, #KEYS do
-      local marker = redis.pcall('GET', KEYS[i])
-      ends = type(marker) == 'string' and math.max(ends, tonumber(string.sub(marker, 5, 17)) or 0) or ends
+    for i = #KEYS - FLAGS + 1, #KEYS do
+      ends = math.max(ends, tonumber(redis.call('GET', KEYS[i])) or 0)
     end
     grace_left_ms = ends > 0 and ends > now_ms() and ends - now_ms()
   end

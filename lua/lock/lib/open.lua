@@ -51,6 +51,6 @@ local function clear(lock)
     delete_large(lock.key)
   end
   if copies then
-    copies.forget({ lock.key })
+    copies.forget(lock.key)
   end
 end

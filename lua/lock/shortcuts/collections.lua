@@ -24,11 +24,8 @@ local function write_first_hold(is_hash, key, hold, fence, deadline)
 end
 
 function shortcuts.lock(is_hash, count, k, a, replies, done)
-  local all_free = redis.pcall('EXISTS', unpack(KEYS, k + 1, k + 2 * count)) == 0
-  if not all_free and count == 1 then
-    return
-  end
-  local fences, now = issue_fences(count, k, a, true)
+  local all_free = is_clear(k + 1, k + 2 * count)
+  local fences, now = issue_fences(count, k, a, true, all_free)
   local taken, last_ttl, deadline = {}, nil, nil
   for i = 1, fences and count or 0 do
     local key, ttl = KEYS[k + i], ARGV[a + count + i]

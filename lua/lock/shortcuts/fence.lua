@@ -9,20 +9,25 @@ local function clock_digits()
   return now and #now == 16 and now or nil
 end
 
--- Issues to each step of a run the one fence that reserve_fences would. Gives the fences and the time. Gives nil during a
--- grace (see lib/grace.lua), or if a counter cannot be read or written.
-local function issue_fences(count, k, a, has_terms)
-  local now, counters = GRACE_END == '0' and clock_digits(), k + 2 * count
-  -- One command reads the counters and the last key, which is a run's marker if there is any.
-  local found = now and redis.pcall('MGET', KEYS[#KEYS], unpack(KEYS, counters + 1, counters + count))
-  if not found or found.err then
-    return nil
+-- Whether none of the keys from `first` to `last` exists, and no flag of a grace either: see lib/grace.lua.
+local function is_clear(first, last)
+  if FLAGS == '1' then
+    return redis.pcall('EXISTS', KEYS[#KEYS], unpack(KEYS, first, last)) == 0
   end
-  for i = #KEYS - MARKERS + 1, #KEYS do
-    local marker = i == #KEYS and found[1] or i < #KEYS and redis.pcall('GET', KEYS[i])
-    if marker and (marker.err or string.sub(marker, 5, 17) > now) then
-      return nil
-    end
+  return (last < first or redis.pcall('EXISTS', unpack(KEYS, first, last)) == 0)
+    and (FLAGS == '0' or redis.pcall('EXISTS', unpack(KEYS, #KEYS - FLAGS + 1)) == 0)
+end
+
+-- Issues to each step of a run the one fence that reserve_fences would. Gives the fences and the time. Gives nil during a
+-- grace, or if a counter cannot be read or written. `all_clear` is what is_clear has said of the run's keys.
+local function issue_fences(count, k, a, has_terms, all_clear)
+  local now = GRACE_END == '0' and (all_clear or count > 1 and is_clear(1, 0)) and clock_digits()
+  local counters = k + 2 * count
+  -- A list takes a script much longer to read than one value does.
+  local found = now and (count == 1 and { redis.pcall('GET', KEYS[counters + 1]) }
+    or redis.pcall('MGET', unpack(KEYS, counters + 1, counters + count)))
+  if not found or found.err or type(found[1]) == 'table' then
+    return nil
   end
 
   -- Each value, once it has been read, makes room for a fence.
@@ -35,14 +40,14 @@ local function issue_fences(count, k, a, has_terms)
       local lead = proposed - now
       fence = lead > 0 and lead <= PROPOSAL_LEAD_US and proposed or now
     end
-    local before = issued and issued[counter] or found[i + 1]
+    local before = issued and issued[counter] or found[i]
     if before and (#before ~= 16 or before >= fence) and (tonumber(before) or 0) >= tonumber(fence) then
       fence = string.format('%016d', before + 1)
     end
-    if lasting and found[i + 1] then
+    if lasting and found[i] then
       lasting[#lasting + 1] = counter
       lasting[#lasting + 1] = fence
-    elseif not set_counter(counter, fence, found[i + 1], KEYS[k + i]).ok then
+    elseif not set_counter(counter, fence, found[i], KEYS[k + i]).ok then
       return nil
     end
     found[i] = fence

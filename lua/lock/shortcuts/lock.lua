@@ -2,8 +2,8 @@
 --   replies  the fence alone, if the lock is free and has no queue
 
 local function shortcut_lock(count, k, a, replies, done, has_terms)
-  local no_queues = redis.pcall('EXISTS', unpack(KEYS, k + count + 1, k + 2 * count)) == 0
-  local fences = (no_queues or count > 1) and issue_fences(count, k, a, has_terms)
+  local no_queues = is_clear(k + count + 1, k + 2 * count)
+  local fences = issue_fences(count, k, a, has_terms, no_queues)
   for i = 1, fences and count or 0 do
     local fence = (no_queues or redis.pcall('EXISTS', KEYS[k + count + i]) == 0) and fences[i]
     local set = fence

@@ -117,7 +117,7 @@ impl Master for Redis {
             _ => |value| reply::found(value).map(Reply::Found),
         };
         let respond = move |answer: transport::Reply| {
-            let reply = reply::in_grace(&answer.value).map_or_else(|| read(&answer.value), Ok)?;
+            let reply = read(&answer.value).or_else(|error| reply::in_grace(&answer.value).ok_or(error))?;
             Ok(answer.into_response(reply))
         };
         self.transport.submit(request).map(move |answer| respond(answer?)).boxed()

@@ -15,8 +15,8 @@ const PROMPT: Duration = Duration::from_millis(100);
 pub const STRAY_FAILURES: usize = 12;
 /// What a key has in its name if it has no expiry: it is the marker of a server's run, a job or a stock.
 const KEPT_FOR_GOOD: [&str; 4] = ["}:run", "}:job:", "}:stock:", "}:expiry:stock:"];
-/// These have none on a server that evicts: the copies of locks, their index, fence counters and submissions.
-const KEPT_FROM_EVICTION: [&str; 4] = ["}:copy:", "}:deadlines", "}:fence", "}:idempotent:"];
+/// These have none on a server that evicts: the copies of locks, the index of deadlines, fence counters and submissions.
+const KEPT_FROM_EVICTION: [&str; 4] = ["}:copies", "}:deadlines", "}:fence", "}:idempotent:"];
 
 pub fn check(facts: &Facts, verdict: &mut Verdict) {
     let mut ended = BTreeSet::new();

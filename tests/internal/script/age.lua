@@ -53,12 +53,10 @@ local function age_expiry(key)
   end
 end
 
-for _, copy in ipairs(redis.call('KEYS', '*}:copy:*')) do
-  if redis.call('TYPE', copy).ok == 'zset' then
-    age_zset(copy)
-  else
-    redis.call('SET', copy, moved(redis.call('GET', copy), '^(%s*)(%d+)'))
-  end
+local DIRECTORY = 'lock:__redlatch:{0}:copies'
+for _, lock in ipairs(redis.call('HKEYS', DIRECTORY)) do
+  redis.call('HSET', DIRECTORY, lock, moved(redis.call('HGET', DIRECTORY, lock), '^(%s*)(%d+)'))
+  age_zset(DIRECTORY .. ':' .. lock)
 end
 
 for i = 1, #KEYS, 4 do

@@ -83,7 +83,7 @@ impl Redis {
     /// Runs the steps as one batch. Nothing else here knows how a call is sent.
     pub(super) fn send(&mut self, calls: &[Call], terms: ServerTerms<'_>) -> Vec<Value> {
         let (mut command, calls) = (cmd("EVALSHA"), Vec::from_iter(calls));
-        batch::write(command.arg(LOCK.sha()), &calls, Delivery::Plain, terms.markers);
+        batch::write(command.arg(LOCK.sha()), &calls, Delivery::Plain, terms.grace_flags);
         terms.write(&mut command, &calls);
         batch::split(self.query(&command), calls.len()).unwrap()
     }

@@ -82,12 +82,13 @@ for i = 1, #KEYS, 4 do
   }
 end
 
--- On a server that evicts, fence counters have no expiry. Nor have the copies of locks, which the index must list.
-local EVICTS, INDEX = ARGV[1] == '1', 'lock:__redlatch:{0}:deadlines'
+-- On a server that evicts, fence counters have no expiry. Nor have the copies of locks, which their directory must list.
+local EVICTS, DIRECTORY = ARGV[1] == '1', 'lock:__redlatch:{0}:copies'
 for _, key in ipairs(redis.call('KEYS', '*')) do
-  if EVICTS and string.find(key, '}:copy:') then
-    assert(redis.call('ZSCORE', INDEX, key), 'the index lacks ' .. key)
-  elseif not (EVICTS and (key == INDEX or string.find(key, '}:fence$'))) then
+  if EVICTS and string.find(key, '}:copies:') then
+    local listed = redis.call('HGET', DIRECTORY, string.sub(key, #DIRECTORY + 2))
+    assert(tonumber(listed), 'the directory lacks ' .. key)
+  elseif not (EVICTS and (key == DIRECTORY or string.find(key, '}:fence$'))) then
     assert(may_exist[key], 'a stray key: ' .. key)
     assert(foreign[key] or redis.call('PTTL', key) > 0, 'no expiry on ' .. key)
   end

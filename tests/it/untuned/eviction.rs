@@ -33,6 +33,10 @@ async fn evict_all_that_may_be(deployment: &Deployment) {
     }
 }
 
+async fn copied_locks(server: &Server) -> Vec<String> {
+    server.query(&["HKEYS", "lock:__redlatch:{0}:copies"]).await
+}
+
 async fn nothing_is_evicted(topology: Topology, policy: &str) {
     let deployment = start(topology, policy).await;
     let (client, rival) = (connect(deployment.builder()).await, connect(deployment.builder()).await);
@@ -109,14 +113,15 @@ async fn what_has_no_expiry_goes_when_its_time_is_up(topology: Topology) {
     let deployment = start(topology, "volatile-lru").await;
     let (client, relays) = (connect(deployment.builder()).await, deployment.relays());
     let (dead, brief) = (connect(relays.builder().ttl(TTL)).await, client.idempotent("form").keep_for(secs(1)));
-    let _abandoned = take(&dead.mutex("abandoned")).await;
+    let _abandoned = (take(&dead.mutex("abandoned")).await, dead.rwlock("also-abandoned").read().lock().await.unwrap());
     relays.refuse();
     assert_eq!(brief.run(|_| async { Ok::<_, Infallible>(()) }).await.unwrap(), Ok(Submission::Ran(())));
     let left = async || {
-        let keys = join_all(deployment.servers().iter().map(|server| server.keys("*"))).await.concat();
-        keys.iter().filter(|key| key.ends_with(":abandoned") || key.ends_with(":form")).count()
+        let mut names = join_all(deployment.servers().iter().map(|server| server.keys("*"))).await.concat();
+        names.extend(join_all(deployment.servers().iter().map(copied_locks)).await.concat());
+        names.iter().filter(|name| name.ends_with("abandoned") || name.ends_with(":form")).count()
     };
-    assert_eq!(left().await, 3);
+    assert_eq!(left().await, 6);
     // The client is active, but not on those names.
     let _held = take(&client.mutex("other")).await;
     eventually("they are swept", async || left().await == 0).await;
@@ -138,10 +143,10 @@ async fn holds_are_protected_once_a_running_server_begins_to_evict() {
     let deployment = Deployment::start(Topology::Standalone).await;
     let (server, client) = (&deployment.servers()[0], connect(deployment.builder()).await);
     let holdings = Holdings::take(&client, "").await;
-    assert_eq!(server.keys("*:copy:*").await, [""; 0]);
+    assert_eq!(copied_locks(server).await, [""; 0]);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]).await;
     server.run(&["CONFIG", "SET", "maxmemory", MAXMEMORY]).await;
-    eventually("each lock has a copy", async || server.keys("*:copy:*").await.len() == 11).await;
+    eventually("each lock has a copy", async || copied_locks(server).await.len() == 11).await;
     evict_all_that_may_be(&deployment).await;
     holdings.are_kept_from(&connect(deployment.builder()).await).await;
 }
@@ -185,4 +190,16 @@ async fn the_cache_leaves_room_on_a_server_that_does_not_evict() {
         assert_eq!(client.stock("sku").reserve(&id, &id, 1).await.unwrap(), Reservation::Reserved);
     }
     Holdings::take(&client, "").await.are_kept_from(&client).await;
+}
+
+#[tokio::test]
+async fn the_copies_of_many_dead_holds_are_swept() {
+    let deployment = start(Topology::Standalone, "volatile-lru").await;
+    let (server, relays) = (&deployment.servers()[0], deployment.relays());
+    let dead = connect(relays.builder().ttl(secs(5))).await;
+    let _abandoned = join_all(names(2000).iter().map(|name| dead.mutex(name).lock())).await;
+    relays.refuse();
+    assert!(copied_locks(server).await.len() >= 2000);
+    let _held = take(&connect(deployment.builder()).await.mutex("other")).await;
+    eventually("they are swept", async || copied_locks(server).await == ["lock:other"]).await;
 }

@@ -100,9 +100,14 @@ pub(crate) fn marker_name(prefix: &str, number: u32) -> String {
     format!("{prefix}{RESERVED}:{{{number}}}:run")
 }
 
-/// The index of deadlines that has this tag, on a server that evicts.
-pub(crate) fn index_name(prefix: &str, tag: u32) -> String {
-    format!("{prefix}{RESERVED}:{{{tag}}}:deadlines")
+/// The key that exists during the grace of the run that has this marker.
+pub(crate) fn grace_flag_name(marker: &str) -> String {
+    format!("{marker}:grace")
+}
+
+/// The index of deadlines and the directory of copies that have this tag, on a server that evicts.
+pub(crate) fn swept_names(prefix: &str, tag: u32) -> [String; 2] {
+    ["deadlines", "copies"].map(|what| format!("{prefix}{RESERVED}:{{{tag}}}:{what}"))
 }
 
 /// A SCAN pattern for the locks whose names match `pattern`. The prefix is

@@ -66,13 +66,12 @@ pub(crate) use with_copies;
 
 /// Every lock step.
 pub(crate) static LOCK: Script = Script::knowing_server(concat!(
-    lua!("lock/header"),
+    lua!("lock/header", "lock/shortcuts/first_unlock"),
     with_copies!(),
-    lua!("lock/lib/counter"),
     lazy!(
         "load_steps",
         lock_reader!(),
-        lua!("eviction/revive", "lock/lib/info", "lock/lib/grace"),
+        lua!("eviction/revive", "lock/lib/info", "lock/lib/grace", "lock/lib/counter"),
         lua!("lock/lib/fence", "lock/lib/queue", "lock/lib/messages"),
         lua!("lock/lib/master", "lock/lib/redisson", "lock/lib/liveness", "lock/lib/serve"),
         lua!("lock/lib/monitors", "lock/lib/readers"),
@@ -83,8 +82,17 @@ pub(crate) static LOCK: Script = Script::knowing_server(concat!(
         lua!("lock/steps/probe"),
         "return steps\n",
     ),
-    lua!("lock/shortcuts/fence", "lock/shortcuts/lock", "lock/shortcuts/unlock", "lock/shortcuts/keep"),
-    lazy!("load_collections", lua!("lock/shortcuts/collections")),
+    lazy!(
+        "load_lock",
+        lua!("lock/lib/counter", "lock/shortcuts/fence", "lock/shortcuts/lock"),
+        "return shortcut_lock\n"
+    ),
+    lazy!("load_unlock", lua!("lock/shortcuts/unlock"), "return shortcut_unlock\n"),
+    lazy!("load_keep", lua!("lock/shortcuts/keep"), "return shortcut_keep\n"),
+    lazy!(
+        "load_collections",
+        lua!("lock/lib/counter", "lock/shortcuts/fence", "lock/shortcuts/unlock", "lock/shortcuts/collections")
+    ),
     lua!("lock/shortcuts/identify"),
     lua!("lock/batch"),
 ));

@@ -1,7 +1,5 @@
 //! What a client tells a script of the server that runs it. `lua/server.lua` gives the layout.
 
-use std::io::Write;
-
 use redis::{Cmd, RedisWrite};
 
 use super::call::Call;
@@ -43,12 +41,12 @@ impl MemoryPolicy {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ServerTerms<'a> {
-    /// The keys that mark its runs. They are named only where a call may have keys of any slot.
-    pub(crate) markers: &'a [String],
+    /// The keys that exist during its grace. They are named only where a call may have keys of any slot.
+    pub(crate) grace_flags: &'a [String],
     /// When the grace of its run ends, in ms on its clock, if that may be still to come.
     pub(crate) grace_end: Option<u64>,
     pub(crate) memory: MemoryPolicy,
-    /// Whether all slots share one index of deadlines, which then has the tag 0.
+    /// Whether all slots share one index of deadlines and one directory of copies, which then have the tag 0.
     pub(crate) shares_index: bool,
     pub(crate) prefix: &'a str,
 }
@@ -56,19 +54,14 @@ pub(crate) struct ServerTerms<'a> {
 impl ServerTerms<'_> {
     /// Ends a call of these steps, if their script wants to know.
     pub(crate) fn write(&self, command: &mut Cmd, steps: &[&Call]) {
-        let Self { markers, grace_end, memory, shares_index, prefix } = *self;
+        let Self { grace_flags, grace_end, memory, shares_index, prefix } = *self;
         if !steps[0].script.knows_server {
             return;
-        } else if markers.len() < 10 && grace_end.is_none() && memory == MemoryPolicy::Unlimited {
-            return command.write_arg(&[b'0' + markers.len() as u8]);
+        } else if grace_flags.len() < 10 && grace_end.is_none() && memory == MemoryPolicy::Unlimited {
+            return command.write_arg(&[b'0' + grace_flags.len() as u8]);
         }
-        let index = if shares_index { 0 } else { steps[0].slot.tag() };
-        // It only ever writes to memory.
-        let mut out = command.writer_for_next_arg();
-        let _ = write!(out, "{} {} {} {index} ", markers.len(), grace_end.unwrap_or(0), memory.as_str());
-        for step in steps.iter().filter(|_| memory == MemoryPolicy::Evicts) {
-            let _ = write!(out, "{},", step.slot.tag());
-        }
-        let _ = write!(out, " {prefix}");
+        let (tag, grace_end) = (if shares_index { 0 } else { steps[0].slot.tag() }, grace_end.unwrap_or(0));
+        let (flags, memory, steps) = (grace_flags.len(), memory.as_str(), steps.len());
+        command.write_arg_fmt(format_args!("{flags} {grace_end} {memory} {tag} {steps} {prefix}"));
     }
 }

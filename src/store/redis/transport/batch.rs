@@ -62,14 +62,14 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
     } else {
         command.arg("EVALSHA").arg(script.sha());
     }
-    let terms = if calls[0].is_on_a_lock() { terms } else { ServerTerms { markers: &[], ..terms } };
+    let terms = if calls[0].is_on_a_lock() { terms } else { ServerTerms { grace_flags: &[], ..terms } };
     if batch[0].is_step() {
         let delivery = match (server.sharded, batch[0].asking) {
             (false, _) => Delivery::Plain,
             (true, false) => Delivery::Shard,
             (true, true) => Delivery::Moving,
         };
-        steps::write(&mut command, &calls, delivery, terms.markers);
+        steps::write(&mut command, &calls, delivery, terms.grace_flags);
         if identifies(batch) {
             steps::write_identify(&mut command);
         }

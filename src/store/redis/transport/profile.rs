@@ -11,6 +11,7 @@ use super::knowledge::survey::{self, Survey};
 use super::request::Lane;
 use super::{Settings, failure};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::store::redis::protocol::keys::grace_flag_name;
 use crate::store::redis::protocol::keys::probe_name;
 use crate::store::redis::protocol::script::{IDENTIFY, lua};
 
@@ -37,6 +38,8 @@ pub(crate) struct Profile {
     pub(super) lacks_wait: bool,
     /// The key that marks the runs of each server at the other end.
     pub(super) markers: Vec<String>,
+    /// The key that exists during the grace of each, if steps are to look for that.
+    pub(super) grace_flags: Vec<String>,
     /// What those servers said when the connection was made.
     pub(super) surveys: Vec<Survey>,
     /// The transport fills this in when it [learns](super::Transport::learn) of the connection.
@@ -100,6 +103,9 @@ async fn first_survey(
         Ok(markers) => markers,
         Err(error) => return Ok(Err(error)),
     };
+    if server.takes_any_keys() && !settings.quorum_member {
+        server.grace_flags = server.markers.iter().map(|marker| grace_flag_name(marker)).collect();
+    }
     let mut questions = redis::pipe();
     for command in survey::commands(server, settings, known.map(|known| &*known.run)) {
         questions.add_command(command);

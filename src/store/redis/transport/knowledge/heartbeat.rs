@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::store::redis::protocol::call::Call;
-use crate::store::redis::protocol::keys::index_name;
+use crate::store::redis::protocol::keys::swept_names;
 use crate::store::redis::protocol::script::SWEEP;
 use crate::store::redis::protocol::server::MemoryPolicy;
 use crate::store::redis::protocol::slot::{SLOTS, Slot};
@@ -58,7 +58,8 @@ fn sweep_idle_slots(transport: &Arc<Transport>, node: &Arc<Node>, next_slot: &mu
     }
     let slots = (*next_slot..*next_slot + SLOTS).map(Slot::at);
     for slot in slots.filter(|&slot| transport.routes_to(slot, &node.endpoint)).take(SLOTS_SWEPT) {
-        let call = Call::without_keys(&SWEEP, slot).key(&index_name(&transport.settings.prefix, slot.tag()));
+        let [index, directory] = swept_names(&transport.settings.prefix, slot.tag());
+        let call = Call::without_keys(&SWEEP, slot).key(&index).key(&directory);
         let mut sweep = Request::script(call).on(Lane::Bulk);
         sweep.is_background = true;
         drop(transport.submit_to(node, sweep));

@@ -6,7 +6,7 @@ use redis::{Cmd, InfoDict, RedisResult, Value};
 
 use super::Run;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::store::redis::protocol::keys::{index_name, marker_name};
+use crate::store::redis::protocol::keys::{grace_flag_name, marker_name, swept_names};
 use crate::store::redis::protocol::reply;
 use crate::store::redis::protocol::script::{IDENTIFY, SURVEY};
 use crate::store::redis::protocol::server::MemoryPolicy;
@@ -145,9 +145,12 @@ pub(crate) fn commands(server: &Profile, settings: &Settings, known: Option<&Run
         millis => millis.to_string(),
     };
     let known: String = known.iter().flat_map(|run| run.names()).flat_map(|name| [name, " "]).collect();
-    let index = server.takes_any_keys().then(|| index_name(&settings.prefix, 0));
     let command = |marker: Option<&String>| {
-        let keys: Vec<_> = marker.into_iter().chain(marker.and(index.as_ref())).collect();
+        let mut keys = Vec::from_iter(marker.cloned());
+        if let Some(marker) = marker.filter(|_| server.takes_any_keys()) {
+            keys.push(grace_flag_name(marker));
+            keys.extend(swept_names(&settings.prefix, 0));
+        }
         let mut command = redis::cmd("EVAL");
         command.arg(SURVEY.source).arg(keys.len()).arg(keys).arg(&grace).arg(&known);
         command

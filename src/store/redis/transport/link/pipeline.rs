@@ -45,7 +45,7 @@ pub(super) fn build(
     }
     let surveys = pipeline.len();
     let terms = ServerTerms {
-        markers: if server.takes_any_keys() && !settings.quorum_member { &server.markers } else { &[] },
+        grace_flags: &server.grace_flags,
         grace_end: rules.grace_end,
         memory: rules.memory,
         shares_index: server.takes_any_keys(),
