@@ -17,11 +17,19 @@ local function set_of(lock)
   return DIRECTORY .. ':' .. lock
 end
 
+-- The target of a slot move must not make a key that is still on its way, or the move would fail.
+local function may_write(key)
+  return EVICTION.moving == '0' or redis.pcall('EXISTS', key) == 1
+end
+
 -- Of the `count` locks that follow KEYS[k], gives those that may have been evicted. `expects_free` says whether they are
 -- likelier to be free or held.
 function api.missing(k, count, expects_free)
   local missing = {}
   if expects_free or redis.pcall('EXISTS', unpack(KEYS, k + 1, k + count)) ~= count then
+    if EVICTION.moving == '1' and not expects_free then
+      error('TRYAGAIN the copy of a lock may be on another node', 0)
+    end
     local listed = redis.pcall('HMGET', DIRECTORY, unpack(KEYS, k + 1, k + count))
     for i = 1, count do
       if listed[i] and redis.call('TYPE', KEYS[k + i]).ok == 'none' then
@@ -44,15 +52,19 @@ function api.holds(lock)
 end
 
 function api.set_mutex(lock, stored, ttl)
-  redis.pcall('HSET', DIRECTORY, lock, int(now_ms() + ttl) .. ' ' .. stored)
+  if may_write(DIRECTORY) then
+    redis.pcall('HSET', DIRECTORY, lock, int(now_ms() + ttl) .. ' ' .. stored)
+  end
 end
 
 function api.add(lock, member, ttl)
   local key, deadline = set_of(lock), int(now_ms() + ttl)
-  if redis.pcall('ZADD', key, deadline, member) == 1 then
+  if may_write(key) and redis.pcall('ZADD', key, deadline, member) == 1 then
     redis.pcall('ZREMRANGEBYSCORE', key, 0, int(now_ms()))
   end
-  redis.pcall('HSET', DIRECTORY, lock, deadline)
+  if may_write(DIRECTORY) then
+    redis.pcall('HSET', DIRECTORY, lock, deadline)
+  end
 end
 
 function api.remove(lock, member)

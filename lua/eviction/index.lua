@@ -3,8 +3,6 @@
 -- its deadline (ms) in the field "until", and is listed in an index of deadlines, a sorted set. The record itself says
 -- whether its time is up, so a member of the index that is out of date does no harm.
 
-local SWEPT_WHEN_IDLE = 256
-
 -- Deletes up to `most` records whose time is up.
 local function sweep_records(index, most)
   local now = now_ms()
@@ -18,37 +16,5 @@ local function sweep_records(index, most)
     elseif deadline then
       redis.call('DEL', key)
     end
-  end
-end
-
--- Goes through the next part of a directory, and deletes the copies whose time is up. The field with no name has the cursor.
-local function sweep_copies(directory)
-  local cursor = redis.call('HGET', directory, '')
-  local page = redis.call('HSCAN', directory, cursor or 0, 'COUNT', SWEPT_WHEN_IDLE)
-  for i = 1, #page[2], 2 do
-    local lock = page[2][i]
-    if lock ~= '' and tonumber(string.match(page[2][i + 1], '^%d*')) <= now_ms() then
-      local set = directory .. ':' .. lock
-      local last = tonumber(redis.call('ZRANGE', set, -1, -1, 'WITHSCORES')[2] or 0)
-      if last > now_ms() then
-        redis.call('HSET', directory, lock, int(last))
-      else
-        redis.call('DEL', set)
-        redis.call('HDEL', directory, lock)
-      end
-    end
-  end
-  if cursor then
-    redis.call('HDEL', directory, '')
-  end
-  if page[1] ~= '0' then
-    redis.call('HSET', directory, '', page[1])
-  end
-end
-
-local function sweep(index, directory)
-  sweep_records(index, SWEPT_WHEN_IDLE)
-  if redis.call('TYPE', directory).ok == 'hash' then
-    sweep_copies(directory)
   end
 end

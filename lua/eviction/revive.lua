@@ -12,7 +12,7 @@ local function revive(keys)
       local is_beside = lock.layout == layout_of(hold) and hold.kind ~= 'mutex'
       if lock == FREE or is_beside and not find(lock, hold.token) then
         hold.reader = reader ~= '-' and reader or nil
-        layout_of(hold).add(key, hold, hold.fence, found[i + 1] - now_ms())
+        layout_of(hold).add(key, hold, hold.fence, math.max(found[i + 1] - now_ms(), 1))
         index_reader(key, hold)
       end
     end

@@ -32,7 +32,8 @@ local function record(i, lock, key, grant, head, ttl, body)
   if earlier then
     touch(key, 'head', earlier)
     return earlier == head and 'ok' or 'gone'
-  elseif not is_own and type(held) == 'string' and parse_stored(held) then
+  elseif not is_own and type(held) == 'string' and parse_stored(held) and string.sub(held, 5, 20) > string.sub(grant, 5, 20) then
+    -- A hold with a smaller fence is an earlier worker's, which a snapshot has brought back.
     return 'gone'
   end
   write_expiring(key, ttl, 'head', head, 'body', body)

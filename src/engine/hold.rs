@@ -132,6 +132,9 @@ impl State {
     }
 }
 
+/// A reclaim that the watchdog has not sent by then is overdue, since it must arrive within the grace.
+const MAX_RECLAIM_DELAY: Duration = Duration::from_millis(400);
+
 /// When a renewal that is due at `time` is overdue. For an ordinary one that is half-way through the lease.
 fn overdue_after(time: Instant, valid_until: Instant) -> Instant {
     time + valid_until.saturating_duration_since(time) / 4
@@ -145,7 +148,8 @@ impl ActiveHold {
         let cell = slack.min(Duration::from_millis(50)).as_nanos().max(1);
         let offset = |time: Instant| time.saturating_duration_since(self.engine.epoch).as_nanos() % cell;
         let due = renewal.map_or(until, |time| until.min(time - Duration::from_nanos(offset(time) as u64)));
-        state.overdue = renewal.map(|time| overdue_after(time, until));
+        let max_delay = if state.needs_reclaim { MAX_RECLAIM_DELAY } else { self.spec.ttl };
+        state.overdue = renewal.map(|time| overdue_after(time, until).min(time + max_delay));
         self.engine.watchdog.reschedule(self, state, Some(due));
     }
 
@@ -198,7 +202,12 @@ impl ActiveHold {
             (true, true) => state.ttl_relied_on(now).max(ttl),
         };
         // It is queued while the state is locked, so that it cannot follow this token's release.
-        let reply = if reclaims { self.send_reclaim(store, &state, ttl) } else { self.send_renewal(store, ttl) };
+        // A plain renewal names fewer keys, so it gets through while a slot moves. It shows whether a reclaim is needed.
+        let reply = if reclaims && state.failures == 0 {
+            self.send_reclaim(store, &state, ttl)
+        } else {
+            self.send_renewal(store, ttl)
+        };
         state.overdue = state.validity.until().ok().map(|until| overdue_after(now, until));
         drop(state);
         Some(reply.map(move |reply| {

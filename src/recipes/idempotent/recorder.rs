@@ -16,6 +16,9 @@ use crate::store::{Stored, SubmissionResult, Tries, extra_time_for};
 
 /// A result is given up once it has failed so many times on a server that takes small writes.
 const MAX_REFUSALS: u32 = 2;
+/// A result is tried for so long even once its lease has ended, since a failover can take longer than that. It then reaches
+/// the new master during the grace, ahead of any duplicate.
+const LONGEST_FAILOVER: Duration = Duration::from_secs(180);
 
 /// A result on its way to the store. Its guard keeps duplicates out until it is there.
 pub(super) struct Recorder {
@@ -70,6 +73,7 @@ impl Recorder {
         let (began, mut refusals) = (Instant::now(), 0);
         let has_time = || {
             let limit = if guard.is_held() { engine.settings.outage_limit } else { Duration::ZERO };
+            let limit = if engine.gate.is_closed() { limit } else { limit.max(LONGEST_FAILOVER) };
             began.elapsed() < limit.max(engine.settings.request_timeout)
         };
         loop {

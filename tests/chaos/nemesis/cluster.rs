@@ -8,32 +8,24 @@ use tokio::time::sleep;
 
 use super::replication::{is_in_step, is_master};
 use super::{Dice, HEALING_LIMIT};
-use crate::support::{Deployment, Raw, eventually_within, millis, slot_of};
+use crate::support::{Deployment, Raw, SlotMove, eventually_within, millis};
 
 /// Moves the slot of `key` as `redis-cli` would, but slowly, so that its keys are on two nodes for a while.
 pub(super) async fn move_slot(deployment: &Deployment, key: &str, dice: &mut Dice) {
-    let (from, slot) = (deployment.server_of(key).await, slot_of(key).to_string());
+    let from = deployment.server_of(key).await;
     let mut others = Vec::new();
     for server in deployment.servers() {
         if server.addr() != from.addr() && is_master(server).await {
             others.push(server);
         }
     }
-    let to = *dice.rng.choice(&others).unwrap();
-    let (from_id, to_id): (String, String) =
-        (from.query(&["CLUSTER", "MYID"]).await, to.query(&["CLUSTER", "MYID"]).await);
-
-    to.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from_id]).await;
-    from.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to_id]).await;
+    let slot_move = SlotMove::begin(deployment, key, dice.rng.choice(&others).unwrap()).await;
     loop {
         sleep(millis(dice.rng.u64(..200))).await;
-        let keys: Vec<String> = from.query(&["CLUSTER", "GETKEYSINSLOT", &slot, "10"]).await;
-        let Some(key) = dice.rng.choice(keys) else { break };
-        from.run(&["MIGRATE", "127.0.0.1", &to.addr().port().to_string(), &key, "0", "20000"]).await;
+        let Some(key) = dice.rng.choice(slot_move.keys_left().await) else { break };
+        slot_move.migrate(&key).await;
     }
-    for node in [to, from] {
-        node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &to_id]).await;
-    }
+    slot_move.finish().await;
 }
 
 pub(super) async fn hand_over(replica: &Server) {

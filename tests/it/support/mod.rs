@@ -14,6 +14,7 @@ pub mod docker;
 mod lasting_proxy;
 mod raw;
 mod skip;
+mod slot_move;
 mod wait;
 
 // Private to the library, and needed here for programs other than Redis.
@@ -31,4 +32,5 @@ pub use lasting_proxy::lasting_proxy;
 pub(crate) use port::Port;
 pub use raw::Raw;
 pub use skip::skip;
+pub use slot_move::SlotMove;
 pub use wait::{PATIENCE, eventually, eventually_within, millis, secs, soon, within};

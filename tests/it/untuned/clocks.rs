@@ -1,7 +1,7 @@
 //! A lease moves to a server whose clock is ahead.
 
 use super::*;
-use crate::support::slot_of;
+use crate::support::{SlotMove, slot_of};
 
 const AHEAD: Duration = millis(2500);
 
@@ -34,20 +34,7 @@ async fn a_replica_whose_clock_is_ahead_does_not_end_a_lease_early() {
 async fn the_target_of_a_slot_move_whose_clock_is_ahead_does_not_end_a_lease_early() {
     let cluster = Deployment::start_with_clock_ahead(Topology::Cluster, &[], AHEAD).await;
     let name = names(20).into_iter().find(|name| slot_of(&format!("lock:{name}")) < 5000).unwrap();
-    let (slot, [from, _, to]) = (slot_of(&format!("lock:{name}")).to_string(), cluster.servers()) else {
-        unreachable!()
-    };
-    let move_the_slot = async || {
-        let [from_id, to_id]: [String; 2] =
-            [from.query(&["CLUSTER", "MYID"]).await, to.query(&["CLUSTER", "MYID"]).await];
-        to.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from_id]).await;
-        from.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to_id]).await;
-        for key in from.query::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "10"]).await {
-            from.run(&["MIGRATE", "127.0.0.1", &to.addr().port().to_string(), &key, "0", "20000"]).await;
-        }
-        for node in [to, from] {
-            node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &to_id]).await;
-        }
-    };
+    let key = format!("lock:{name}");
+    let move_the_slot = async || SlotMove::begin(&cluster, &key, &cluster.servers()[2]).await.finish().await;
     one_holder_after(&cluster, &name, move_the_slot).await;
 }

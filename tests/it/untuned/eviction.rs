@@ -6,8 +6,10 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream;
 use redlatch::recipes::Writes;
+use redlatch::testing::{Direction, Flow};
 
 use super::*;
+use crate::support::SlotMove;
 
 const MAXMEMORY: &str = "8mb";
 
@@ -99,7 +101,7 @@ async fn a_commit_whose_lock_and_receipt_were_evicted_runs_once() {
     evict_all_that_may_be(&deployment).await;
     assert_eq!(guard.commit(sale()).await.unwrap().sums, [1]);
 
-    relays.set(redlatch::testing::Direction::Replies, redlatch::testing::Flow::Drop);
+    relays.set(Direction::Replies, Flow::Drop);
     let fault = async {
         eventually("the commit runs", async || server.query::<u8>(&["GET", "sold"]).await == 2).await;
         evict_all_that_may_be(&deployment).await;
@@ -202,4 +204,39 @@ async fn the_copies_of_many_dead_holds_are_swept() {
     assert!(copied_locks(server).await.len() >= 2000);
     let _held = take(&connect(deployment.builder()).await.mutex("other")).await;
     eventually("they are swept", async || copied_locks(server).await == ["lock:other"]).await;
+}
+
+#[tokio::test]
+async fn a_client_that_was_idle_while_the_server_began_to_evict_does_not_overlook_a_copy() {
+    let deployment = Deployment::start(Topology::Standalone).await;
+    let (server, relays) = (&deployment.servers()[0], deployment.relays());
+    let idle = connect(relays.builder()).await;
+    take(&idle.mutex("job")).await.release().await.unwrap();
+    let is_silent_for_a_while = async || {
+        let before = relays.received(Direction::Requests);
+        sleep(secs(5)).await;
+        relays.received(Direction::Requests) == before
+    };
+    eventually("the client is idle", is_silent_for_a_while).await;
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]).await;
+    server.run(&["CONFIG", "SET", "maxmemory", MAXMEMORY]).await;
+    let _held = take(&connect(deployment.builder()).await.mutex("job")).await;
+    evict_all_that_may_be(&deployment).await;
+    assert!(idle.mutex("job").try_lock().await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_lock_is_renewed_while_its_slot_moves_and_makes_no_key_that_is_yet_to_move() {
+    let cluster = start(Topology::Cluster, "volatile-lru").await;
+    let client = connect(cluster.builder().ttl(TTL)).await;
+    let (mutex, reader) = (take(&client.mutex("{a}1")).await, client.rwlock("{a}2").read().lock().await.unwrap());
+    let slot_move = SlotMove::begin(&cluster, "{a}", &cluster.servers()[0]).await;
+    slot_move.migrate("lock:{a}1").await;
+    slot_move.migrate("lock:{a}2").await;
+    sleep(2 * TTL).await;
+    slot_move.finish().await;
+    sleep(TTL).await;
+    evict_all_that_may_be(&cluster).await;
+    assert!(connect(cluster.builder()).await.mutex("{a}1").try_lock().await.unwrap().is_none());
+    mutex.release().await.and(reader.release().await).unwrap();
 }

@@ -182,3 +182,30 @@ async fn a_client_that_is_cut_off_with_its_master_never_goes_on_alone() {
         eventually("the witnesses consent", async || matches!(lock.try_lock().await, Ok(Some(_)))).await;
     }
 }
+
+#[tokio::test]
+async fn the_first_call_of_a_new_client_waits_for_a_replica_that_its_master_has_lost() {
+    let cluster = Deployment::start(Topology::ReplicatedCluster).await;
+    let master = cluster.server_of("lock:job").await;
+    cut_link(replica_of(&cluster, master).await).await;
+    let (client, asked) = (Client::builder(master.url()).connect_lazy().unwrap(), Instant::now());
+    let _held = take(&client.mutex("job")).await;
+    assert!(asked.elapsed() >= secs(3));
+}
+
+#[tokio::test]
+async fn a_result_is_stored_after_a_failover_that_outlasts_its_lease() {
+    let deployment = Deployment::start(Topology::Sentinel).await;
+    deployment.arm_failover().await;
+    for sentinel in deployment.sentinels() {
+        sentinel.run(&["SENTINEL", "SET", MASTER_NAME, "down-after-milliseconds", "5000"]).await;
+    }
+    let client = connect(deployment.builder().ttl(TTL).outage_limit(secs(1))).await;
+    let work = async |_| deployment.servers()[0].kill().await.map(|()| String::from("done"));
+    assert!(matches!(client.idempotent("form").run(work).await, Ok(Ok(Submission::Ran(_)))));
+    eventually("the replica takes over", async || {
+        deployment.server_of("").await.addr() == deployment.servers()[1].addr()
+    })
+    .await;
+    assert!(!submits(&connect(deployment.builder()).await, "form").await);
+}

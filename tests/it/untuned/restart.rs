@@ -190,3 +190,22 @@ async fn a_blocking_holder_outlasts_a_restart() {
     assert!(rival.mutex("job").try_lock().await.unwrap().is_none());
     tokio::task::spawn_blocking(move || guard.release()).await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn a_result_is_stored_although_a_snapshot_brings_back_an_earlier_attempt() {
+    let server = Server::start().await.unwrap();
+    let (relay, client) = relayed(&server).await;
+    let form = client.idempotent("form");
+    let failing = async |_| Err::<String, ()>(server.run(&["SAVE"]).await);
+    assert_eq!(form.run(failing).await.unwrap(), Err(()));
+    // It misses the grace, so its own hold is not there when its result arrives.
+    let succeeding = async |_| {
+        relay.refuse();
+        server.restart().await.unwrap();
+        connect(Client::builder(server.url())).await;
+        relay.restore();
+        Ok::<_, ()>(String::from("done"))
+    };
+    assert_eq!(form.run(succeeding).await.unwrap(), Ok(Submission::Ran("done".into())));
+    assert!(!submits(&client, "form").await);
+}

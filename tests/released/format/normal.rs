@@ -7,7 +7,7 @@
 //! | `<fence1>` | the first fence that the scene has shown |
 //! | `<in-2h>` | a time in ms, two hours after some moment of the scene |
 //! | `<counter>`, `<since>` | a time in µs, during the scene |
-//! | `<process>`, `<host>`, `<replid>`, `<attempt>`, `<stamp>`, `<serial>` | any such thing |
+//! | `<process>`, `<host>`, `<run>`, `<attempt>`, `<stamp>`, `<serial>` | any such thing |
 //!
 //! A number gets a name only if it has the right size for it, so a change of unit shows.
 

@@ -39,8 +39,8 @@ pub async fn play_on(server: Server, target: Target, name: &str, play: impl Asyn
         let builder = patient_builder(target).request_timeout(hours(1) - secs(2));
         let (ada, bob) = (builder.clone().connect().await.unwrap(), builder.connect().await.unwrap());
         let (adas_id, bobs_id) = (id_of(&ada, &server).await, id_of(&bob, &server).await);
-        let replid = server.info("master_replid").await.unwrap();
-        let known = [(adas_id, "<ada>"), (bobs_id.clone(), "<bob>"), (replid, "<replid>")];
+        let run = server.info("run_id").await.unwrap();
+        let known = [(adas_id, "<ada>"), (bobs_id.clone(), "<bob>"), (run, "<run>")];
         let normaliser = Normaliser::new(now_ms(&server).await, known.map(|(text, name)| (text, name.into())).into());
         let monitor = Monitor::start(&server).await;
         let (messages, text) = Default::default();

@@ -192,3 +192,32 @@ async fn a_release_wakes_the_first_waiter_of_javas_fair_lock() {
     old.client.redisson("stock", &"ada".parse().unwrap()).lock().await.unwrap().release().await.unwrap();
     assert_eq!(soon("a message", java.on_message().next()).await.unwrap().get_payload::<String>().unwrap(), "0");
 }
+
+#[tokio::test]
+async fn records_lose_the_expiries_that_they_had_by_default_when_they_are_used() {
+    let (stock, index) = ("lock:__redlatch:{45942}:stock:sku", "lock:__redlatch:{45942}:expiry:stock:sku");
+    let (value, job) = ("lock:__redlatch:{42423}:fenced:log", "lock:__redlatch:{2358}:job:report");
+    let old = Planted::start(&[
+        &["HSET", stock, "head", "rl1 4 1 0 <in-1h>", "made", "<old>:1", "r:first", "r 1 <in-1h> b:ada", "b:ada", "1"],
+        &["ZADD", index, "<in-1h>", "r:first"],
+        &["HSET", value, "head", "rl1 0000000000000041", "body", "a line"],
+        &["ZADD", job, "-1", "rl1 floor"],
+    ])
+    .await;
+    let time_left = async |key| old.server.query::<i64>(&["TTL", key]).await;
+    let reserve = async |id| old.client.stock("sku").reserve(id, "bob", 1).await.unwrap();
+    // An hour is no default, so this stock was given it on purpose.
+    assert_eq!(reserve("second").await, Reserved);
+    assert!(time_left(stock).await > 0);
+
+    for key in [stock, index, value] {
+        old.server.run(&["EXPIRE", key, "315360000"]).await;
+    }
+    assert_eq!(reserve("third").await, Reserved);
+    assert_eq!(old.client.fenced("log").read::<String>(41_u64.try_into().unwrap()).await.unwrap().unwrap(), "a line");
+    assert!(old.client.job("report").claim_tick(std::time::SystemTime::now()).await.unwrap());
+    for key in [stock, index, value, job] {
+        assert_eq!(time_left(key).await, -1, "{key}");
+    }
+    assert_eq!(old.client.stock("sku").counts().await.unwrap().reserved, 3);
+}

@@ -105,7 +105,9 @@ pub(crate) static TRY_COMMANDS: Script = Script::new(lua!("try_commands"));
 pub(crate) static IDENTIFY: Script = Script::new(lua!("identify"));
 
 /// Tells a client about one run of a server.
-pub(crate) static SURVEY: Script = Script::new(lua!("lock/lib/clock", "lock/lib/info", "eviction/index", "survey"));
+pub(crate) static SURVEY: Script =
+    Script::new(lua!("lock/lib/clock", "lock/lib/info", "eviction/index", "eviction/idle", "survey"));
 
 /// Deletes the keys of one slot whose time is up, on a server that evicts.
-pub(crate) static SWEEP: Script = Script::new(lua!("lock/lib/clock", "eviction/index", "eviction/sweep"));
+pub(crate) static SWEEP: Script =
+    Script::new(lua!("lock/lib/clock", "eviction/index", "eviction/idle", "eviction/sweep"));

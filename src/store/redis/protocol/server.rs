@@ -48,20 +48,22 @@ pub(crate) struct ServerTerms<'a> {
     pub(crate) memory: MemoryPolicy,
     /// Whether all slots share one index of deadlines and one directory of copies, which then have the tag 0.
     pub(crate) shares_index: bool,
+    /// Whether the call's slot is on its way to this server.
+    pub(crate) is_moving: bool,
     pub(crate) prefix: &'a str,
 }
 
 impl ServerTerms<'_> {
     /// Ends a call of these steps, if their script wants to know.
     pub(crate) fn write(&self, command: &mut Cmd, steps: &[&Call]) {
-        let Self { grace_flags, grace_end, memory, shares_index, prefix } = *self;
+        let Self { grace_flags, grace_end, memory, shares_index, is_moving, prefix } = *self;
         if !steps[0].script.knows_server {
             return;
         } else if grace_flags.len() < 10 && grace_end.is_none() && memory == MemoryPolicy::Unlimited {
             return command.write_arg(&[b'0' + grace_flags.len() as u8]);
         }
         let (tag, grace_end) = (if shares_index { 0 } else { steps[0].slot.tag() }, grace_end.unwrap_or(0));
-        let (flags, memory, steps) = (grace_flags.len(), memory.as_str(), steps.len());
-        command.write_arg_fmt(format_args!("{flags} {grace_end} {memory} {tag} {steps} {prefix}"));
+        let (flags, memory, steps, moving) = (grace_flags.len(), memory.as_str(), steps.len(), u8::from(is_moving));
+        command.write_arg_fmt(format_args!("{flags} {grace_end} {memory} {tag} {steps} {moving} {prefix}"));
     }
 }

@@ -171,6 +171,13 @@ fn parse_ranges(asked: &ConnectionInfo, reply: &Value) -> Option<Vec<Range>> {
     reply.as_sequence()?.iter().map(range).collect()
 }
 
+/// How many replicas a node names for the master of `key`, in its `reply` to CLUSTER SLOTS.
+pub(super) fn replicas_in(asked: &ConnectionInfo, reply: &Value, key: &str) -> Option<u32> {
+    let (ranges, slot) = (parse_ranges(asked, reply)?, Slot::of(key).index());
+    let range = ranges.iter().find(|range| (range.first..=range.last).contains(&slot))?;
+    u32::try_from(range.servers.len().checked_sub(1)?).ok()
+}
+
 async fn ranges_at(transport: &Arc<Transport>, node: Arc<Node>) -> Result<Vec<Range>> {
     let mut slots = redis::cmd("CLUSTER");
     slots.arg("SLOTS");

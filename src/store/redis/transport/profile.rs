@@ -9,7 +9,7 @@ use super::driver::Connection;
 use super::knowledge::Run;
 use super::knowledge::survey::{self, Survey};
 use super::request::Lane;
-use super::{Settings, failure};
+use super::{Settings, cluster, failure};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::redis::protocol::keys::grace_flag_name;
 use crate::store::redis::protocol::keys::probe_name;
@@ -40,6 +40,8 @@ pub(crate) struct Profile {
     pub(super) markers: Vec<String>,
     /// The key that exists during the grace of each, if steps are to look for that.
     pub(super) grace_flags: Vec<String>,
+    /// How many replicas a cluster's master names as its own. The first calls go by this, before there is a map of slots.
+    pub(super) own_replicas: Option<u32>,
     /// What those servers said when the connection was made.
     pub(super) surveys: Vec<Survey>,
     /// The transport fills this in when it [learns](super::Transport::learn) of the connection.
@@ -89,6 +91,13 @@ pub(super) async fn connect(
     let (mut connection, mut profile) = dial_and_probe(source, settings, known.as_deref(), lane).await?;
     let surveyed = first_survey(&mut connection, &mut profile, settings, known.as_deref()).await;
     surveyed.map_err(|error| failure::from_client(&profile.address, error))??;
+    if let (Source::Fixed(asked), Some(marker), None) = (source, profile.markers.first(), known)
+        && profile.cluster
+    {
+        let slots = connection.send_packed_command(redis::cmd("CLUSTER").arg("SLOTS")).await;
+        let slots = slots.map_err(|error| failure::from_client(&profile.address, error))?;
+        profile.own_replicas = cluster::replicas_in(asked, &slots, marker);
+    }
     Ok((connection, profile))
 }
 

@@ -251,7 +251,8 @@ impl Transport {
 
     /// Gives true if the client's holds must be reclaimed.
     pub(super) fn observe(&self, endpoint: &Endpoint, run: &Run, surveys: &[Survey]) -> bool {
-        run.observe(surveys, self.named_replicas(endpoint).map(|replicas| replicas.len() as u32))
+        let named = self.named_replicas(endpoint).map(|replicas| replicas.len() as u32);
+        run.observe(surveys, named.or_else(|| endpoint.profile.lock().as_ref()?.own_replicas))
     }
 
     /// Something failed, perhaps because a master has changed.

@@ -25,6 +25,8 @@ use crate::store::replicas::{Replicas, Sighting};
 
 /// Older knowledge is renewed by the next request. It is less than the time between heartbeats.
 const FRESH_FOR: Duration = Duration::from_millis(400);
+/// With older knowledge no script is sent until a survey has been answered, since the server may have begun to evict.
+const USABLE_FOR: Duration = Duration::from_secs(5);
 
 /// One run of a master, from a start or a promotion to the next. All connections to it share this. Behind a proxy it
 /// stands for all the servers there.
@@ -37,7 +39,9 @@ pub(crate) struct Run {
 
 #[derive(Debug, Default)]
 struct State {
+    /// When a survey was last sent, and when one was last answered.
     surveyed: Option<Instant>,
+    observed: Option<Instant>,
     /// When the grace ends: in ms on the server's clock, and at the latest on this one.
     grace: Option<(u64, Instant)>,
     /// When a client first reached it after a promotion.
@@ -56,6 +60,7 @@ pub(super) struct Rules {
     pub(super) grace_end: Option<u64>,
     pub(super) memory: MemoryPolicy,
     pub(super) needs_survey: bool,
+    pub(super) is_outdated: bool,
 }
 
 impl Run {
@@ -80,7 +85,7 @@ impl Run {
         let Some(memory) = surveys.iter().map(|survey| survey.memory).max() else {
             return false;
         };
-        (state.surveyed, state.memory) = (Some(now), memory);
+        (state.surveyed, state.observed, state.memory) = (Some(now), Some(now), memory);
         for survey in surveys {
             if let Some(left) =
                 survey.grace_left().filter(|_| state.grace.is_none_or(|(end, _)| end < survey.grace_end))
@@ -104,7 +109,8 @@ impl Run {
             state.surveyed = Some(now);
         }
         let grace_end = state.grace.filter(|&(_, until)| now < until).map(|(end, _)| end);
-        Rules { grace_end, memory: state.memory, needs_survey }
+        let is_outdated = state.observed.is_some_and(|time| time + USABLE_FOR <= now);
+        Rules { grace_end, memory: state.memory, needs_survey: needs_survey || is_outdated, is_outdated }
     }
 
     pub(crate) fn grace_left(&self) -> Option<Duration> {

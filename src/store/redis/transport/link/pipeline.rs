@@ -49,6 +49,7 @@ pub(super) fn build(
         grace_end: rules.grace_end,
         memory: rules.memory,
         shares_index: server.takes_any_keys(),
+        is_moving: false,
         prefix: &settings.prefix,
     };
     for batch in batches {
@@ -56,7 +57,12 @@ pub(super) fn build(
             pipeline.cmd("ASKING");
         }
         let first_step = batch[0].call().is_some_and(Call::is_on_a_lock) && !std::mem::replace(script_sent, true);
-        pipeline.add_command(batch::command(batch, server, terms, first_step));
+        pipeline.add_command(batch::command(
+            batch,
+            server,
+            ServerTerms { is_moving: batch[0].asking, ..terms },
+            first_step,
+        ));
     }
     let mut waits = has_unconfirmed || requests().any(|queued| queued.request.needs_replicas.is_some());
     if waits {

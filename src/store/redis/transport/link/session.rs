@@ -45,12 +45,21 @@ struct InFlight {
     load: Load,
 }
 
+/// A survey that goes by itself, because what is known of the server is not good enough for the scripts that wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Look {
+    None,
+    Sent,
+    Answered,
+}
+
 struct Session<'a> {
     link: &'a mut Link,
     server: Arc<Profile>,
     admission: Admission,
     in_flight: VecDeque<InFlight>,
     unconfirmed: Unconfirmed,
+    look: Look,
     last_heard: Instant,
     /// The lock script has been sent in full on this connection.
     script_sent: bool,
@@ -72,6 +81,7 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         server,
         in_flight: VecDeque::new(),
         unconfirmed: Unconfirmed::default(),
+        look: Look::None,
         last_heard: Instant::now(),
         script_sent: false,
         last_answered: 0,
@@ -93,6 +103,7 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         // Whatever arrives during one WAIT shares the next.
         while session.in_flight.len() < max_in_flight
             && !session.is_behind_a_wait()
+            && session.look != Look::Sent
             && (!session.link.outbox.is_empty() || !session.unconfirmed.is_empty())
             && session.link.dials.is_empty()
             && !session.may_fill_up()
@@ -220,7 +231,13 @@ impl Session<'_> {
             )
         } else {
             let rules = self.server.run.rules(now);
-            let batches = self.next_batches(max_requests, rules.memory == MemoryPolicy::Forgets && !allows_eviction);
+            // A cluster's replica may have been promoted, and its grace must begin before it runs a script.
+            let looks_first = (rules.is_outdated || self.server.is_replica)
+                && self.look == Look::None
+                && self.link.outbox.iter().any(|queued| queued.call().is_some());
+            self.look = if looks_first { Look::Sent } else { Look::None };
+            let keeps_nothing = rules.memory == MemoryPolicy::Forgets && !allows_eviction;
+            let batches = if looks_first { Vec::new() } else { self.next_batches(max_requests, keeps_nothing) };
             let has_unconfirmed = !self.unconfirmed.is_empty();
             let (pipeline, extras) =
                 pipeline::build(self.link, &self.server, rules, &batches, &mut self.script_sent, has_unconfirmed);
@@ -293,6 +310,9 @@ impl Session<'_> {
         let Some(pipeline) = self.in_flight.pop_front() else {
             return Ok(());
         };
+        if self.look == Look::Sent && self.in_flight.is_empty() {
+            self.look = Look::Answered;
+        }
         let now = Instant::now();
         if !self.link.dials.is_empty() {
             self.link.dials.clear();
