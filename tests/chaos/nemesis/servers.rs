@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use redlatch::testing::Server;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Dice, cluster, replication, resources};
 use crate::arena::PREFIX;
@@ -16,6 +16,8 @@ use crate::workload::HOT_NAMES;
 
 /// An active client knows of a replica that has come back within this time.
 const NOTICE_TIME: Duration = millis(700);
+/// Twice as long as a client waits for a replica.
+const PARTITION_TIME: Duration = millis(6000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fault {
@@ -197,7 +199,7 @@ impl<'a> Servers<'a> {
 
     async fn fail_over(&mut self, fault: Fault, master: &Server) -> Effect {
         let (spared, replica) = (self.names_not_on(master).await, self.replica_of(master).await);
-        let (network, sentinels) = (*self.dice.rng.choice(&self.relays).unwrap(), self.deployment.sentinels());
+        let network = *self.dice.rng.choice(&self.relays).unwrap();
         match fault {
             Fault::FailoverOfPaused => master.pause().await.unwrap(),
             Fault::FailoverOfKilled => {
@@ -205,29 +207,24 @@ impl<'a> Servers<'a> {
                 sleep(millis(100)).await;
                 master.kill().await.unwrap();
             }
-            Fault::FailoverOfCutOff => replication::cut_link(replica).await,
+            Fault::FailoverOfCutOff => {
+                network.partition(self.deployment.sentinels().iter().chain([replica]));
+                replication::cut_link(replica).await;
+            }
             _ => {}
         }
-        let failover = async {
-            match self.deployment.topology() {
-                Topology::Sentinel => replication::promote(self.deployment, replica).await,
-                _ => replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
-            }
-            self.dice.linger().await;
-        };
-        // The worker's own faults restore its network when they end, so this cuts it again and again.
-        let partition = async {
-            for _ in (0..500).filter(|_| fault == Fault::FailoverOfCutOff) {
-                sentinels.iter().chain([replica]).for_each(|server| network.to(server).refuse());
-                sleep(millis(10)).await;
-            }
-        };
-        tokio::join!(biased; partition, failover);
+        let cut = Instant::now();
+        match self.deployment.topology() {
+            Topology::Sentinel => replication::promote(self.deployment, replica).await,
+            _ => replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
+        }
+        self.dice.linger().await;
         match fault {
             Fault::FailoverOfPaused => master.resume().await.unwrap(),
             Fault::FailoverOfKilled => master.restart().await.unwrap(),
             Fault::FailoverOfCutOff => {
-                sentinels.iter().chain([replica]).for_each(|server| network.to(server).restore())
+                sleep_until(cut + PARTITION_TIME).await;
+                network.partition([]);
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Faults of one worker, and of its view of the network.
 
 use nix::sys::signal::Signal;
-use redlatch::testing::{Direction, Flow, Relay};
+use redlatch::testing::{Direction, Flow};
 
 use super::Dice;
 use crate::history::Effect;
@@ -50,6 +50,8 @@ pub(super) async fn torment(seat: &mut Seat<'_>, journal: &Journal, mut dice: Di
     let mut deck = Vec::new();
     while let Some(fault) = dice.next(100..1500, &FAULTS, &mut deck).await {
         match fault {
+            // A worker that is cut off with its master keeps its connections, so that it has every chance to go on alone.
+            _ if seat.relays.is_partitioned() => {}
             Fault::KillWorker => kill(seat, journal).await,
             Fault::PauseWorker => pause(seat, journal, &mut dice).await,
             Fault::Network(fault) => disturb(fault, seat, journal, &mut dice).await,
@@ -101,6 +103,6 @@ async fn disturb(fault: Network, seat: &mut Seat<'_>, journal: &Journal, dice: &
         }
         _ => dice.linger().await,
     }
-    relays.iter().for_each(Relay::restore);
+    relays.restore();
     journal.note_fault(&format!("{fault:?}"), since, effect);
 }

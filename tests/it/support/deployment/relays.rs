@@ -4,6 +4,7 @@
 
 use std::net::SocketAddr;
 
+use parking_lot::Mutex;
 use redlatch::Builder;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 
@@ -13,6 +14,8 @@ use super::{Deployment, Endpoint, Topology};
 pub struct Relays {
     relays: Vec<(SocketAddr, Relay)>,
     endpoint: Endpoint,
+    /// The nodes that `restore` leaves out of reach.
+    beyond_partition: Mutex<Vec<SocketAddr>>,
 }
 
 impl Relays {
@@ -27,7 +30,7 @@ impl Relays {
             }
         }
         let endpoint = deployment.endpoint_through(|addr| find(&relays, addr).addr());
-        Self { relays, endpoint }
+        Self { relays, endpoint, beyond_partition: Mutex::default() }
     }
 
     pub fn endpoint(&self) -> Endpoint {
@@ -64,7 +67,21 @@ impl Relays {
     }
 
     pub fn restore(&self) {
-        self.iter().for_each(Relay::restore);
+        let beyond = self.beyond_partition.lock();
+        self.relays.iter().filter(|(node, _)| !beyond.contains(node)).for_each(|(_, relay)| relay.restore());
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        !self.beyond_partition.lock().is_empty()
+    }
+
+    /// Puts these nodes out of reach until the next call, and brings back those of the last.
+    pub fn partition<'a>(&self, beyond: impl IntoIterator<Item = &'a Server>) {
+        let beyond: Vec<_> = beyond.into_iter().map(Server::addr).collect();
+        for node in std::mem::replace(&mut *self.beyond_partition.lock(), beyond.clone()) {
+            find(&self.relays, node).restore();
+        }
+        beyond.into_iter().for_each(|node| find(&self.relays, node).refuse());
     }
 
     /// Arms every relay, so each loses one reply. `restore` disarms those that saw no such request.
