@@ -132,14 +132,13 @@ pub async fn pauses() {
         ("Sentinel", Topology::Sentinel),
         ("Cluster", Topology::ReplicatedCluster),
     ] {
-        for (what, is_killed) in [("freeze", false), ("die", true)] {
-            let stop_replicas = async |deployment: &Deployment| {
-                for replica in &deployment.servers()[deployment.servers().len() / 2..] {
-                    if is_killed { replica.kill().await } else { replica.pause().await }.unwrap();
-                }
+        for (what, is_killed) in [("freezes", false), ("dies", true)] {
+            let stop_replica = async |deployment: &Deployment| {
+                let replica = deployment.servers().last().unwrap();
+                if is_killed { replica.kill().await } else { replica.pause().await }.unwrap();
                 Duration::ZERO
             };
-            pause_after(&format!("replicas {what}, {place}"), topology, stop_replicas).await;
+            pause_after(&format!("a replica {what}, {place}"), topology, stop_replica).await;
         }
     }
     let restart = async |deployment: &Deployment| {

@@ -116,7 +116,8 @@ impl Memory {
     /// # Ok(()) }
     /// ```
     pub fn lose(&self, name: impl AsRef<str>) -> bool {
-        let (holds, clients) = self.0.lock().holds_named(name.as_ref());
+        let holds = self.0.lock().holds_named(name.as_ref());
+        let clients: Vec<_> = self.0.lock().clients.values().cloned().collect();
         // The holders are told first, so that none believes in its lock once another has it. The store is not
         // locked meanwhile, since a holder that is told may send a request.
         for (_, token) in &holds {

@@ -161,15 +161,15 @@ impl Server {
         self.locks.keys().map(|key| &**key).filter(matches).map(String::from).collect()
     }
 
-    /// The live holds on the locks of this name, and the clients that are to be told of a loss.
-    pub(super) fn holds_named(&mut self, name: &str) -> (Vec<(Key, Token)>, Vec<Arc<dyn Holds>>) {
+    /// The live holds on the locks of this name.
+    pub(super) fn holds_named(&mut self, name: &str) -> Vec<(Key, Token)> {
         self.begin_request();
         let mut holds = Vec::new();
         for (key, lock) in self.locks.values_mut().filter(|(key, _)| key.name() == name) {
             lock.expire(self.shared.now);
             holds.extend(lock.holders.iter().map(|holder| (key.clone(), holder.hold.token)));
         }
-        (holds, self.clients.values().cloned().collect())
+        holds
     }
 
     pub(super) fn force_release(&mut self, key: &Key, token: Token) {

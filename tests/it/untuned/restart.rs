@@ -196,7 +196,10 @@ async fn a_result_is_stored_although_a_snapshot_brings_back_an_earlier_attempt()
     let server = Server::start().await.unwrap();
     let (relay, client) = relayed(&server).await;
     let form = client.idempotent("form");
-    let failing = async |_| Err::<String, ()>(server.run(&["SAVE"]).await);
+    let failing = async |_| {
+        server.run(&["SAVE"]).await;
+        Err::<String, ()>(())
+    };
     assert_eq!(form.run(failing).await.unwrap(), Err(()));
     // It misses the grace, so its own hold is not there when its result arrives.
     let succeeding = async |_| {

@@ -145,29 +145,60 @@ async fn testimony(
 async fn cluster_vouches(transport: &Arc<Transport>, endpoint: &Arc<Endpoint>, stalled: Instant) -> bool {
     let (masters, id) = {
         let map = transport.map.read();
-        (map.masters().unwrap_or_default(), map.id_of(endpoint))
+        (map.masters().unwrap_or_default(), map.id_of(endpoint).unwrap_or_default())
+    };
+    let own_view = View::of(endpoint, &transport.settings).await;
+    let vouches = async |witness: &Arc<Node>| {
+        let Some(view) = View::of(&witness.endpoint, &transport.settings).await else {
+            // It may not show whom it has heard from, but it stops naming a replica that a majority finds to have failed.
+            let is_short = timeout(ANSWER_TIME, cluster::is_short_of_replicas_at(transport, witness, &id)).await;
+            return matches!(is_short, Ok(Ok(true)));
+        };
+        // Each node pings only one other in a second. An answer in either direction shows that the two are in touch.
+        let witness_id = transport.map.read().id_of(&witness.endpoint).unwrap_or_default();
+        let has_answered = own_view.as_ref().is_some_and(|own| own.has_had_a_pong_since(&witness_id, stalled));
+        view.is_sound_master(&id) && (has_answered || view.has_had_a_pong_since(&id, stalled))
     };
     let others = masters.iter().filter(|node| !Arc::ptr_eq(&node.endpoint, endpoint));
-    let id = id.unwrap_or_default();
-    let testify = |node| timeout(ANSWER_TIME, master_vouches(transport, node, &id, stalled));
-    let vouching = join_all(others.map(testify)).await.into_iter().filter(|vouches| *vouches == Ok(Some(true))).count();
+    let vouching = join_all(others.map(&vouches)).await.into_iter().filter(|&vouches| vouches).count();
     transport.is_master(endpoint) && 1 + vouching > masters.len() / 2
 }
 
-/// It asks on a connection of its own, since the client's other connections to the witness may be held up by WAIT.
-async fn master_vouches(transport: &Arc<Transport>, witness: &Arc<Node>, id: &str, stalled: Instant) -> Option<bool> {
-    let mut connection = witness.endpoint.source.dial(&transport.settings, Lane::Locks).await.ok()?;
-    let mut questions = redis::pipe();
-    questions.cmd("CLUSTER").arg("NODES").cmd("TIME");
-    let stalled_for = stalled.elapsed();
-    let [nodes, time] = connection.send_packed_commands(&questions, 0, 2).await.ok()?.try_into().ok()?;
-    let Ok(nodes) = redis::from_redis_value::<String>(nodes) else {
-        // It may not show whom it has heard from, but it stops naming a replica that a majority finds to have failed.
-        return cluster::is_short_of_replicas_at(transport, witness, id).await.ok();
-    };
-    let (seconds, micros): (u64, u64) = redis::from_redis_value(time).ok()?;
-    let line = nodes.lines().map(|line| line.split(' ').collect::<Vec<_>>()).find(|words| words[0] == id)?;
-    let (flags, last_pong) = (*line.get(2)?, line.get(5)?.parse::<u64>().ok()?);
-    let silent_for = Duration::from_millis((seconds * 1000 + micros / 1000).saturating_sub(last_pong));
-    Some(flags.split(',').any(|flag| flag == "master") && !flags.contains("fail") && silent_for < stalled_for)
+/// What one node of a cluster says of the others.
+struct View {
+    /// Its answer to CLUSTER NODES.
+    nodes: String,
+    /// When it was asked, by this clock and by its own.
+    asked: Instant,
+    its_time: Duration,
+}
+
+impl View {
+    /// It asks on a connection of its own, since the client's other connections to the node may be held up by WAIT.
+    async fn of(node: &Endpoint, settings: &Settings) -> Option<Self> {
+        let asking = async {
+            let mut connection = node.source.dial(settings, Lane::Locks).await.ok()?;
+            let (mut questions, asked) = (redis::pipe(), Instant::now());
+            questions.cmd("CLUSTER").arg("NODES").cmd("TIME");
+            let [nodes, time] = connection.send_packed_commands(&questions, 0, 2).await.ok()?.try_into().ok()?;
+            let (seconds, micros): (u64, u64) = redis::from_redis_value(time).ok()?;
+            let its_time = Duration::from_secs(seconds).checked_add(Duration::from_micros(micros))?;
+            Some(Self { nodes: redis::from_redis_value(nodes).ok()?, asked, its_time })
+        };
+        timeout(ANSWER_TIME, asking).await.ok()?
+    }
+
+    /// One of the words in the line about the node with this id.
+    fn word(&self, id: &str, index: usize) -> Option<&str> {
+        self.nodes.lines().find(|line| line.split(' ').next() == Some(id))?.split(' ').nth(index)
+    }
+
+    fn is_sound_master(&self, id: &str) -> bool {
+        self.word(id, 2).is_some_and(|flags| flags.split(',').any(|flag| flag == "master") && !flags.contains("fail"))
+    }
+
+    fn has_had_a_pong_since(&self, id: &str, since: Instant) -> bool {
+        let last_pong = self.word(id, 5).and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
+        last_pong.is_some_and(|pong| self.its_time.saturating_sub(pong) < self.asked.saturating_duration_since(since))
+    }
 }
