@@ -106,8 +106,8 @@ impl Master for Redis {
         // A Redlock client goes on without a slow master, so more than asks may follow an ask that is still unsent.
         request.token_use = token_use(step).filter(|_| !self.identifies);
         let gives_a_lease = matches!(step, Step::Acquire(_) | Step::Renew(_) | Step::Reclaim(_) | Step::Transfer(_));
-        request.needs_replicas =
-            (gives_a_lease || matches!(step, Step::Release(Release::Park(_)))).then_some(reply::says_held);
+        // A release that only the old master has seen would leave the lock held on the new one for the rest of its TTL.
+        request.needs_replicas = (gives_a_lease || matches!(step, Step::Release(_))).then_some(reply::says_held);
         request.must_be_kept = matches!(step, Step::Acquire(request) if !request.is_expendable);
         request.is_dropped_with_caller = matches!(step, Step::Acquire(_) | Step::Restore(..));
         request.identifies = self.identifies && (gives_a_lease || matches!(step, Step::StoreFence(..)));

@@ -3,7 +3,7 @@
 //! It stands where the Redis transport would, and makes only that one's promises: requests keep their order, a request
 //! that was sent twice says so, and an error says whether the request may have run. A copy that was given up on may
 //! still arrive at any later time. With one master, it also dials again while the client holds something, has the holds
-//! reclaimed when it finds a new run, and holds a lease back until the run's replicas have it.
+//! reclaimed when it finds a new run, and holds a reply back until the run's replicas have its write.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -269,12 +269,13 @@ impl Master for Link {
         }
         let (link, running, connection) = (self.this.upgrade().unwrap(), copy(), connection.clone());
         let (run, replicas) = self.state.lock().run.clone().unwrap();
-        let gives_a_lease = matches!(step, Step::Acquire(_) | Step::Renew(_) | Step::Reclaim(_) | Step::Transfer(_));
+        let needs_replicas =
+            matches!(step, Step::Acquire(_) | Step::Renew(_) | Step::Reclaim(_) | Step::Transfer(_) | Step::Release(_));
         self.world.schedule(in_order(self.up_to(if resent { 30 } else { 0 })), async move {
             let outcome = if fault == Some(Fault::LoseRequests) { None } else { Some(running.await) };
             match outcome.filter(|_| link.is_open(&connection) && fault != Some(Fault::LoseReplies)) {
                 Some(Ok(response))
-                    if gives_a_lease && says_held(&response) && Self::is_unconfirmed(&run, &replicas) =>
+                    if needs_replicas && says_held(&response) && Self::is_unconfirmed(&run, &replicas) =>
                 {
                     tokio::spawn(async move {
                         let is_closed = async {

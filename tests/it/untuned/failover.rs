@@ -22,6 +22,7 @@ struct Books {
     written: AtomicU64,
     invalidated: Mutex<Vec<String>>,
     guards: Mutex<Vec<Guard>>,
+    released: Mutex<Vec<String>>,
     is_closed: AtomicBool,
 }
 
@@ -56,6 +57,12 @@ impl Books {
             4 => {
                 let guard = client.mutex(&id).try_lock().await?;
                 self.guards.lock().extend(guard);
+            }
+            5 => {
+                let guard = client.mutex(&id).lock().await?;
+                sleep(millis(100)).await;
+                guard.release().await?;
+                self.released.lock().push(id);
             }
             _ => {
                 let stock = client.stock(TAG);
@@ -98,6 +105,9 @@ impl Books {
         assert!(value.parse::<u64>().unwrap() >= self.written.into_inner());
         for key in self.invalidated.into_inner() {
             assert_eq!(auditor.cache(&key).get::<String>().await.unwrap(), None, "{key} came back");
+        }
+        for name in self.released.into_inner() {
+            assert!(auditor.mutex(&name).try_lock().await.unwrap().is_some(), "{name} is held again");
         }
         for guard in self.guards.into_inner() {
             assert!(
@@ -187,7 +197,13 @@ async fn a_client_that_is_cut_off_with_its_master_never_goes_on_alone() {
 async fn the_first_call_of_a_new_client_waits_for_a_replica_that_its_master_has_lost() {
     let cluster = Deployment::start(Topology::ReplicatedCluster).await;
     let master = cluster.server_of("lock:job").await;
-    cut_link(replica_of(&cluster, master).await).await;
+    let replica = replica_of(&cluster, master).await;
+    let replica_id: String = replica.query(&["CLUSTER", "MYID"]).await;
+    // A master names its replica only once gossip has shown that to have received something.
+    let is_named =
+        async || format!("{:?}", master.query::<redis::Value>(&["CLUSTER", "SLOTS"]).await).contains(&replica_id);
+    eventually("the master names its replica", is_named).await;
+    cut_link(replica).await;
     let (client, asked) = (Client::builder(master.url()).connect_lazy().unwrap(), Instant::now());
     let _held = take(&client.mutex("job")).await;
     assert!(asked.elapsed() >= secs(3));
