@@ -96,7 +96,7 @@ impl Redis {
         };
         let mut store = Self { commands: connect(), listener: connect(), keys: keys.to_vec(), evicts };
         store.query::<()>(&cmd("FLUSHALL"));
-        store.query::<()>(cmd("SCRIPT").arg("LOAD").arg(LOCK.source));
+        store.query::<()>(cmd("SCRIPT").arg("LOAD").arg(LOCK.source()));
         cmd("PSUBSCRIBE").arg("*").exec(&mut store.listener).unwrap();
         store
     }

@@ -4,23 +4,31 @@ use std::sync::OnceLock;
 
 #[derive(Debug)]
 pub(crate) struct Script {
-    pub(crate) source: &'static str,
+    text: &'static str,
+    source: OnceLock<String>,
     /// It starts with `lua/server.lua`, and so takes [one more argument](super::server).
     pub(crate) knows_server: bool,
     sha: OnceLock<String>,
 }
 
 impl Script {
-    pub(crate) const fn new(source: &'static str) -> Self {
-        Self { source, knows_server: false, sha: OnceLock::new() }
+    pub(crate) const fn new(text: &'static str) -> Self {
+        Self { text, source: OnceLock::new(), knows_server: false, sha: OnceLock::new() }
     }
 
-    pub(crate) const fn knowing_server(source: &'static str) -> Self {
-        Self { source, knows_server: true, sha: OnceLock::new() }
+    pub(crate) const fn knowing_server(text: &'static str) -> Self {
+        Self { text, source: OnceLock::new(), knows_server: true, sha: OnceLock::new() }
+    }
+
+    /// The script as it is sent, without its comments and indentation. Those are half of it, and a connection keeps a buffer
+    /// as large as the most that it has sent at once.
+    pub(crate) fn source(&self) -> &str {
+        let code = |line: &'static str| if line.starts_with("--") { "" } else { line };
+        self.source.get_or_init(|| self.text.lines().flat_map(|line| [code(line.trim_start()), "\n"]).collect())
     }
 
     pub(crate) fn sha(&self) -> &str {
-        self.sha.get_or_init(|| sha1_smol::Sha1::from(self.source).digest().to_string())
+        self.sha.get_or_init(|| sha1_smol::Sha1::from(self.source()).digest().to_string())
     }
 }
 

@@ -96,7 +96,7 @@ pub(super) async fn dial(
         }
         MultiplexedConnection::new_with_config(info.redis_settings(), stream, config).await
     };
-    let (requests, driver) = connecting.or_else(|error| explain_refusal(info, error).map(Err)).await?;
+    let (requests, driver) = connecting.or_else(|error| explain_refusal(info, certificates, error).map(Err)).await?;
     Ok(Connection { requests, driver: Driver(Some(Box::pin(driver))) })
 }
 
@@ -125,17 +125,16 @@ async fn open(info: &ConnectionInfo, certificates: &Certificates) -> io::Result<
 
 pub(super) async fn dial_pubsub(info: &ConnectionInfo, certificates: &Certificates) -> Result<PubSub> {
     let connecting = async { PubSub::new(info.redis_settings(), open(info, certificates).await?).await };
-    connecting.or_else(|error| explain_refusal(info, error).map(Err)).await
+    connecting.or_else(|error| explain_refusal(info, certificates, error).map(Err)).await
 }
 
 /// The error for a connection whose first exchange has failed. A server at `maxclients` says so and hangs up before it reads
 /// anything, which redis-rs may report as a broken connection or a refused login. So another connection only listens.
-pub(super) async fn explain_refusal(info: &ConnectionInfo, error: RedisError) -> Error {
+pub(super) async fn explain_refusal(info: &ConnectionInfo, certificates: &Certificates, error: RedisError) -> Error {
     const TIME_TO_SPEAK: Duration = Duration::from_millis(100);
     let mut words = String::new();
     if !error.is_connection_refusal() && !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-        let listening =
-            async { open(info, &Certificates::default()).await?.take(100).read_to_string(&mut words).await };
+        let listening = async { open(info, certificates).await?.take(100).read_to_string(&mut words).await };
         let _ = timeout(TIME_TO_SPEAK, listening).await;
     }
     match words.contains(failure::CROWDED) {

@@ -174,7 +174,7 @@ async fn dial_and_ping(source: &Source, settings: &Settings, lane: Lane) -> Resu
     let (mut connection, address) = (source.dial(settings, lane).await?, source.to_string());
     let error = match (connection.send_packed_command(&redis::cmd("PING")).await, source.locate().await?) {
         (Ok(pong), _) => return check_login(&address, &pong).map(|()| connection),
-        (Err(error), Some(info)) => return Err(dial::explain_refusal(&info, error).await),
+        (Err(error), Some(info)) => return Err(dial::explain_refusal(&info, &settings.certificates, error).await),
         (Err(error), None) => error,
     };
     Err(failure::from_client(&address, error))
@@ -359,7 +359,7 @@ async fn identify(connection: &mut Connection, prefix: &str) -> RedisResult<Vec<
     let keys: Vec<String> = (0..PROOF_KEYS).map(|_| probe_name(prefix)).collect();
     let mut questions = redis::pipe();
     for keys in keys.chunks(1).chain([&keys[..]]) {
-        questions.cmd("EVAL").arg(IDENTIFY.source).arg(keys.len()).arg(keys);
+        questions.cmd("EVAL").arg(IDENTIFY.source()).arg(keys.len()).arg(keys);
     }
     connection.send_packed_commands(&questions, 0, questions.len()).await
 }

@@ -152,7 +152,7 @@ pub(crate) fn commands(server: &Profile, settings: &Settings, known: Option<&Run
             keys.extend(swept_names(&settings.prefix, 0));
         }
         let mut command = redis::cmd("EVAL");
-        command.arg(SURVEY.source).arg(keys.len()).arg(keys).arg(&grace).arg(&known);
+        command.arg(SURVEY.source()).arg(keys.len()).arg(keys).arg(&grace).arg(&known);
         command
     };
     match &server.markers[..] {
@@ -177,7 +177,7 @@ pub(crate) async fn find_markers(
         let names: Vec<_> = (first..first + MARKERS_TRIED_AT_ONCE).map(|number| marker_name(prefix, number)).collect();
         let mut questions = redis::pipe();
         for name in &names {
-            questions.cmd("EVAL").arg(IDENTIFY.source).arg(1).arg(name);
+            questions.cmd("EVAL").arg(IDENTIFY.source()).arg(1).arg(name);
         }
         let answers = connection.send_packed_commands(&questions, 0, names.len()).await?;
         if let Some(Value::ServerError(error)) = answers.iter().find(|answer| failure::is_cluster_down(answer)) {
