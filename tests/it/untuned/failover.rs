@@ -199,10 +199,11 @@ async fn the_first_call_of_a_new_client_waits_for_a_replica_that_its_master_has_
     let master = cluster.server_of("lock:job").await;
     let replica = replica_of(&cluster, master).await;
     let replica_id: String = replica.query(&["CLUSTER", "MYID"]).await;
-    // A master names its replica only once gossip has shown that to have received something.
-    let is_named =
-        async || format!("{:?}", master.query::<redis::Value>(&["CLUSTER", "SLOTS"]).await).contains(&replica_id);
-    eventually("the master names its replica", is_named).await;
+    // A node names a replica only once gossip has shown that to have received something, and the client may ask any node.
+    for node in cluster.servers() {
+        let slots = async || format!("{:?}", node.query::<redis::Value>(&["CLUSTER", "SLOTS"]).await);
+        eventually("the node names the replica", async || slots().await.contains(&replica_id)).await;
+    }
     cut_link(replica).await;
     let (client, asked) = (Client::builder(master.url()).connect_lazy().unwrap(), Instant::now());
     let _held = take(&client.mutex("job")).await;
