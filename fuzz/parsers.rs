@@ -1,4 +1,4 @@
-//! Fuzzes the parser that `PARSER` names, with the checks of `tests/internal/parsers`.
+//! Fuzzes the parser that `PARSER` names, with the checks of `src/tests/parsers`.
 
 #![no_main]
 

@@ -47,6 +47,7 @@ if not marked_run or run and marked_run ~= run then
   ends, began = 0, 0
   if ARGV[1] ~= '' and is_new_run() then
     ends, began = now_ms() + ARGV[1], now_ms()
+    -- planted fault no-grace: ends = began
     if KEYS[1] then
       -- A full server accepts the first write, and then lets the second through.
       redis.pcall('DEL', KEYS[1])

@@ -1,5 +1,30 @@
-#![cfg_attr(not(with_manual), doc = include_str!("../README.md"))]
-#![cfg_attr(with_manual, doc = include_str!(concat!(env!("OUT_DIR"), "/README.md")))]
+//! Distributed locks on Redis, for tokio. A holder is told when its lock is lost, every grant is fenced, and every call is
+//! safe to cancel and to resend.
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> Result<(), redlatch::Error> {
+//! let client = redlatch::Client::connect("redis://127.0.0.1:6379").await?;
+//!
+//! // Waits its turn. The lock is renewed while the guard lives.
+//! let guard = client.mutex("stock:42").lock().await?;
+//! // Stops the work if the lock is lost. The fence lets a database refuse a stale holder.
+//! guard.run(|lease| async move { println!("selling under {}", lease.fence()) }).await
+//! # }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | connect to one server, Sentinel, Cluster or a proxy | [`Client::connect`], [`Builder`] |
+//! | take a majority of independent masters | [`Redlock`] |
+//! | take a lock | [`Client::mutex`], [`Client::reentrant`], [`Client::rwlock`], [`Client::semaphore`] |
+//! | sell limited stock | [`Client::stock`], [`Client::batcher`] |
+//! | load a cached value once | [`Client::cache`] |
+//! | run a submission once | [`Client::idempotent`] |
+//! | test without Redis | [`Client::in_memory`] |
+//!
+//! These pages are the reference. The manual is in the package's `docs` folder, and begins with `guide.md`. The README lists
+//! its pages and the Cargo features.
+
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 #![warn(clippy::missing_errors_doc)]
@@ -22,23 +47,18 @@ mod base;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-// These tests need private items, so they are compiled into the crate, though they are no part of its package.
-#[cfg(any(test, fuzzing))]
-#[path = "../tests/internal/mod.rs"]
-mod internal;
-#[cfg(fuzzing)]
-pub use internal::parsers::{Check, PARSERS};
-#[cfg(test)]
-extern crate self as redlatch;
+#[cfg(feature = "test-hooks")]
+#[doc(hidden)]
+pub mod simulation;
 
-/// The manual. Start with the [guide](manual::guide).
-#[cfg(all(doc, with_manual))]
-pub mod manual {
-    include!(concat!(env!("OUT_DIR"), "/manual.rs"));
-}
+#[cfg(all(feature = "tower", any(fuzzing, all(test, feature = "testing"))))]
+mod tests;
+#[cfg(fuzzing)]
+pub use tests::parsers::{Check, PARSERS};
 
 /// The code in the manual is compiled as doctests.
 #[cfg(all(doctest, feature = "tower"))]
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/cache.md")]
 #[doc = include_str!("../docs/crowds.md")]
 #[doc = include_str!("../docs/flash-sale.md")]

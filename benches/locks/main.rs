@@ -24,9 +24,6 @@ mod throughput;
 mod untuned;
 mod worker;
 
-#[path = "../../tests/it/support/mod.rs"]
-mod support;
-
 use std::time::Duration;
 
 use server::Bench;

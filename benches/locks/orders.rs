@@ -167,7 +167,7 @@ pub async fn compare(bench: &Bench) {
     // The server ends when the shell's input is closed.
     let mut postgres = Command::new("sh")
         .args(["-euc", r#". scripts/needs.sh; . scripts/servers.sh; start_postgres >&2; echo "$DATABASE_URL"; cat"#])
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
         .env_remove("DATABASE_URL")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -9,7 +9,7 @@ use crate::contender::Tuning;
 use crate::contender::{MAX_TTL, Session};
 use crate::load::{Load, warmed_up};
 use crate::report::{ROUNDS, median, row, table, times, whole};
-use crate::support::{Deployment, Topology};
+use test_support::{Deployment, Topology};
 
 async fn seasoned(masters: usize) -> Deployment {
     let deployment = Deployment::start(Topology::Redlock(masters)).await;

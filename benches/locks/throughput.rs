@@ -6,7 +6,7 @@ use crate::contender::Tuning;
 use crate::load::{Load, Measured, Rig, Rounds};
 use crate::report::{row, table, times, whole};
 use crate::server::Bench;
-use crate::support::{Deployment, Topology};
+use test_support::{Deployment, Topology};
 
 /// `results` are redlatch's, then its three rivals'.
 fn bar(work: &str, bench: &Bench, results: &[Rounds]) -> Bar {

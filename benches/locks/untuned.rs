@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use crate::contender::connection;
 use crate::race::{COLUMNS, Runner, compare, id_of};
 use crate::report::{row, table};
-use crate::support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, secs};
+use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, secs};
 
 const TASKS: usize = 64;
 /// The results and the reservations of a whole run take less than half of this.

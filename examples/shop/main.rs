@@ -4,6 +4,8 @@
 //! It starts a Redis of its own unless `REDIS_URL` names one.
 
 mod app;
+#[cfg(test)]
+mod tests;
 
 use std::env;
 use std::error::Error;

@@ -37,6 +37,7 @@ function api.missing(k, count, expects_free)
       end
     end
   end
+  -- planted fault no-copies: missing = {}
   return missing
 end
 

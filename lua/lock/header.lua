@@ -17,5 +17,6 @@ local DELIVERY = ARGV[1]
 
 -- Whether the value of a mutex is this token's, which follows "rl1 ", 16 digits and a space.
 local function is_held_by(value, token)
+  -- planted fault no-owner-check: do return type(value) == 'string' end
   return type(value) == 'string' and string.find(value, token, 22, true) == 22 and string.byte(value, 22 + #token) == 32
 end

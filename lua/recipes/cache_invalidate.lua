@@ -10,6 +10,7 @@ write_record(KEYS[2], 'rl1 void', '', 1000)
 
 -- The mark is the hold's label, so it lasts exactly as long as the load.
 local held = holder_of(KEYS[1])
+-- planted fault overtaken-load-stores: held = nil
 if held and not is_overtaken(held) then
   redis.call('SET', KEYS[1], held.stored .. OVERTAKEN, 'XX', 'KEEPTTL')
   -- The lock's copy lacks the mark.

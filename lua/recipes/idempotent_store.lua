@@ -36,6 +36,7 @@ local function record(i, lock, key, grant, head, ttl, body)
     -- A hold with a smaller fence is an earlier worker's, which a snapshot has brought back.
     return 'gone'
   end
+  -- planted fault record-expires-at-once: ttl = 1
   write_expiring(key, ttl, 'head', head, 'body', body)
   announce(DELIVERY, key)
   if is_own and may_release then

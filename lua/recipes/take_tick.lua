@@ -23,6 +23,7 @@ if redis.call('ZREM', record, claim) == 1 then
   redis.call('ZADD', record, ARGV[1], claim)
 else
   local floor = tonumber(redis.call('ZSCORE', record, FLOOR)) or -1
+  -- planted fault tick-taken-twice: redis.call('ZREMRANGEBYSCORE', record, ARGV[1], ARGV[1])
   if tick <= floor or redis.call('ZCOUNT', record, ARGV[1], ARGV[1]) > 0 then
     return 'gone'
   end

@@ -73,6 +73,7 @@ local function move(stock, reservation, state)
     stock.reserved = stock.reserved - units
     stock.settled[#stock.settled + 1] = reservation.id
   else
+    -- planted fault refund-stays-sold: if state == 'c' then stock.sold = stock.sold + units end
     stock.sold = stock.sold - units
   end
   if state == 's' then

@@ -45,6 +45,7 @@ end
 --   replies  confirmed | expired | cancelled | not_found
 function steps.confirm(stock, _, id)
   local reservation = find_reservation(stock, id)
+  -- planted fault expired-is-confirmed: if reservation and reservation.state == 'e' then move(stock, reservation, 's') end
   if reservation and reservation.state == 'r' then
     move(stock, reservation, 's')
   end

@@ -10,6 +10,7 @@ pub(crate) mod limits;
 #[cfg(feature = "metrics")]
 pub(crate) mod metric_catalogue;
 pub(crate) mod owner;
+pub(crate) mod planted;
 pub(crate) mod runtime;
 pub(crate) mod tables;
 pub(crate) mod telemetry;

@@ -15,6 +15,7 @@ use super::retention::Retention;
 use super::validity::{LossReason, Validity, safe_until};
 use super::{Engine, Spec, slow};
 use crate::base::error::Result;
+use crate::base::planted::is_planted;
 use crate::base::telemetry;
 use crate::store::{
     Found, Grant, Hold, MissingCopy, Pending, Renew, Renewal, Restore, Store, Subscriber, Token, Topic,
@@ -214,7 +215,8 @@ impl ActiveHold {
             if reclaims && reply.is_err() {
                 self.state.lock().needs_reclaim = true;
             }
-            self.on_renewal(Confirmed { sent: now, ttl }, reply);
+            let sent = if is_planted("validity-from-the-reply") { Instant::now() } else { now };
+            self.on_renewal(Confirmed { sent, ttl }, reply);
         }))
     }
 

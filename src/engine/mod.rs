@@ -65,6 +65,7 @@ pub(crate) use self::validity::Validity;
 use crate::base::backoff::{MAX_RETRY_PAUSE, Random};
 use crate::base::error::Result;
 use crate::base::limits;
+use crate::base::planted::is_planted;
 use crate::store::{Capabilities, ClientId, Key, Pending, Store, Token, Tries};
 
 #[derive(Clone, Debug)]
@@ -144,7 +145,8 @@ impl Engine {
     }
 
     pub(crate) fn new_token(&self) -> Token {
-        Token { client: self.id, serial: self.next_serial.fetch_add(1, Ordering::Relaxed), attempt: 0 }
+        let step = if is_planted("token-reused-by-a-later-call") { 0 } else { 1 };
+        Token { client: self.id, serial: self.next_serial.fetch_add(step, Ordering::Relaxed), attempt: 0 }
     }
 
     /// The key of a name that a user gave.
@@ -218,7 +220,9 @@ impl Engine {
                 sleep_until(sent).await;
                 continue;
             }
-            tries.note_failure(sent, &error);
+            if !is_planted("lost-reply-is-a-loss") {
+                tries.note_failure(sent, &error);
+            }
             sent = self.next_try(failures);
             if keep_trying() {
                 until = sent + allowed;

@@ -16,6 +16,7 @@ use super::validity::{LossReason, Term, Validity, safe_until, ttl_covering};
 use super::waiter::Won;
 use super::{Engine, Spec, slow};
 use crate::base::error::{Error, Result};
+use crate::base::planted::is_planted;
 use crate::base::{limits, telemetry};
 use crate::store::{Found, Grant, GuardId, Release, Renewal, Role};
 
@@ -267,7 +268,8 @@ impl RawGuard {
         if state.receipt == Receipt::Received {
             state.receipt = Receipt::Awaited;
         }
-        let fence = self.validity.fence.plus(self.spec.role.kind.is_exclusive().into());
+        let takes_a_new_fence = self.spec.role.kind.is_exclusive() && !is_planted("hand-over-keeps-the-fence");
+        let fence = self.validity.fence.plus(takes_a_new_fence.into());
         state.validity = Arc::new(Validity::new(fence, term));
         let (hold, spec, validity) = (self.hold.clone(), self.spec.clone(), state.validity.clone());
         Self { hold, spec, validity, token: Some(token) }

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::Engine;
 use super::hold::{ActiveHold, State};
 use super::validity::{LossReason, ttl_covering};
+use crate::base::planted::is_planted;
 use crate::store::{Holds, Token};
 
 /// When the store last asked for every hold to be reclaimed.
@@ -39,7 +40,9 @@ impl Holds for EngineHolds {
     fn reclaim(&self) {
         if let Some(engine) = self.0.upgrade() {
             *engine.last_reclaim.0.lock() = Some(Instant::now());
-            engine.watchdog.holds().iter().for_each(ActiveHold::reclaim_soon);
+            if !is_planted("reclaim-waits-for-a-renewal") {
+                engine.watchdog.holds().iter().for_each(ActiveHold::reclaim_soon);
+            }
         }
     }
 

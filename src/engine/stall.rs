@@ -22,6 +22,7 @@ use tokio::time::sleep;
 
 use super::Engine;
 use super::spec::Spec;
+use crate::base::planted::is_planted;
 use crate::base::telemetry;
 
 const SWEEPS_IN_A_LIMIT: u32 = 4;
@@ -67,6 +68,9 @@ impl<T> AnyCall for Call<T> {
     }
 
     fn cancel_if_overdue(&self) -> bool {
+        if is_planted("unpolled-call-is-kept") {
+            return false;
+        }
         let work = self.work.try_lock().and_then(|mut work| work.take_if(|_| self.state.load(SeqCst) == OVERDUE));
         work.is_some()
     }

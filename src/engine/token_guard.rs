@@ -9,6 +9,7 @@ use super::hold::Liveness;
 use super::shutdown::WorkGuard;
 use super::{Engine, Spec};
 use crate::base::error::Result;
+use crate::base::planted::is_planted;
 use crate::base::telemetry;
 use crate::store::{Found, Hold, Pending, Release, Token, Transfer, Tries};
 
@@ -57,7 +58,9 @@ impl TokenGuard {
     /// Releases this token and takes a new one.
     pub(super) fn replace(&mut self) {
         drop(self.release());
-        self.id = self.engine().new_token();
+        if !is_planted("token-reused-after-a-lapsed-grant") {
+            self.id = self.engine().new_token();
+        }
     }
 
     /// Gives back what a failed attempt won, but keeps its entry in the queue.

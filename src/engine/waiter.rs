@@ -19,10 +19,11 @@ use super::shutdown::WorkGuard;
 use super::token_guard::TokenGuard;
 use super::{Options, Spec};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::planted::is_planted;
 use crate::base::telemetry;
 use crate::store::{
     Acquire, Acquired, Attempted, Busy, Found, Grant, IfBusy, LockKind, Order, Pending, QueueEntry, Renew, Subscriber,
-    Topic, stamp_of, wait_of,
+    Topic,
 };
 
 /// With no message to expect, the first waiter of a queue asks at least this often.
@@ -243,7 +244,7 @@ impl Waiter {
         let if_busy = match (self.queues, self.waits()) {
             (true, _) => IfBusy::Queue(QueueEntry {
                 lease: self.lease(),
-                stamp: stamp_of(now - self.call_began),
+                stamp: (now - self.call_began).as_micros() as u64,
                 waiting_since: self.started,
                 order: match self.place {
                     Some(place) => Order::Reserved(place),
@@ -279,11 +280,12 @@ impl Waiter {
 
     /// A grant that came by message lasts for a waiter lease from the request that its stamp names.
     async fn accept(&mut self, Handed { grant, stamp }: Handed) -> Result<Attempt> {
-        let sent = wait_of(stamp).and_then(|waited| self.call_began.checked_add(waited));
+        let sent = self.call_began.checked_add(Duration::from_micros(stamp));
         // The queue does not know a reader's owner. The next request finds the grant, and records that.
         let Some(sent) = sent.filter(|&sent| sent <= Instant::now() && !self.token.spec.role.is_owned_read()) else {
             return Ok(Attempt::Stale);
         };
+        let sent = if is_planted("stale-grant-message") { Instant::now() } else { sent };
         // With renewal off the watchdog will not extend it to the TTL, so that is done here.
         // Replicas apply writes in order, so one that confirms a renewal has the grant too.
         let spec = &self.token.spec;

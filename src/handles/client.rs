@@ -14,6 +14,7 @@ use super::rwlock::RwLock;
 use super::ticket::Ticket;
 use crate::base::error::{Error, Result};
 use crate::base::owner::Owner;
+use crate::base::planted::is_planted;
 #[cfg(feature = "blocking")]
 use crate::engine::Admission;
 use crate::engine::{CutShort, Engine, Stats, transfer};
@@ -155,7 +156,8 @@ impl Client {
     /// Its waiters do not queue, since that would starve Java's, so they are
     /// served in no order. Fences rise only among redlatch holders.
     pub fn redisson(&self, name: impl AsRef<str>, owner: &Owner) -> Lock<Exclusive> {
-        self.lock(name.as_ref(), Role::owned(LockKind::Redisson, owner))
+        let common_owner = is_planted("redisson-one-owner").then(|| "all".parse().expect("a valid owner"));
+        self.lock(name.as_ref(), Role::owned(LockKind::Redisson, common_owner.as_ref().unwrap_or(owner)))
     }
 
     /// A lock for many readers or one writer.

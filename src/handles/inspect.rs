@@ -15,7 +15,7 @@ use crate::base::fence::Fence;
 use crate::base::limits;
 use crate::engine::inspect::{force_release, listing, names, visible_key};
 pub use crate::store::LockKind;
-use crate::store::{ForeignKey, HoldInfo, Key, ListedHolder, ListedWaiter, Listing, Role, wait_of};
+use crate::store::{ForeignKey, HoldInfo, Key, ListedHolder, ListedWaiter, Listing, Role};
 
 pub(super) const MAX_LISTED: usize = 10_000;
 pub(super) const INSPECTED_AT_ONCE: usize = 64;
@@ -34,7 +34,7 @@ pub struct Status {
     /// How many tasks wait, with or without a place. It is at most a [waiter lease](crate::Builder::waiter_lease) old.
     pub waiting: usize,
     /// How long the longest of them had waited when its client last told Redis, which it does at a third of the waiter
-    /// lease. Waiters of the first release do not tell.
+    /// lease.
     pub longest_wait: Duration,
     /// Set if the key holds something else, such as another library's lock.
     pub foreign: Option<Foreign>,
@@ -243,7 +243,10 @@ impl Client {
             name: key.name().into(),
             holders,
             waiting: waiters.len() + unlisted,
-            longest_wait: waiters.iter().filter_map(|waiter| wait_of(waiter.stamp)).fold(unlisted_wait, Duration::max),
+            longest_wait: waiters
+                .iter()
+                .map(|waiter| Duration::from_micros(waiter.stamp))
+                .fold(unlisted_wait, Duration::max),
             waiters: waiters.into_iter().map(waiter).collect(),
             foreign: foreign.map(foreign_key),
         })

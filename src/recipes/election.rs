@@ -13,6 +13,7 @@ use super::handle::RecordHandle;
 use crate::base::error::{Error, Result};
 use crate::base::fence::Fence;
 use crate::base::limits;
+use crate::base::planted::is_planted;
 use crate::engine::{MaxWaiters, Options, Wait, inspect};
 use crate::handles::client::Client;
 use crate::handles::guard::Guard;
@@ -93,7 +94,7 @@ impl Election {
         // On Redlock, a split vote with masters missing can look like two holders.
         let holder = holders.pop().filter(|_| holders.is_empty());
         Ok(holder.map(|holder| Leader {
-            id: holder.hold.role.label.as_deref().unwrap_or_default().into(),
+            id: holder.hold.role.label.as_deref().filter(|_| !is_planted("leader-misnamed")).unwrap_or_default().into(),
             term: holder.fence,
             host: holder.hold.host,
             process: holder.hold.process,

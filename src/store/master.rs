@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::{Checked, Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
 use crate::base::error::Error;
+use crate::base::planted::is_planted;
 
 /// What a master may ask of a client's holds, and tell them.
 pub(crate) trait Holds: Send + Sync {
@@ -127,7 +128,9 @@ pub(crate) struct Tries {
 
 impl Tries {
     pub(crate) fn note_failure(&mut self, sent: Instant, error: &Error) {
-        if error.may_have_run() {
+        if is_planted("unsent-try-counts-as-run") {
+            *self = Self { in_doubt_since: Some(sent), masters: u16::MAX };
+        } else if error.may_have_run() {
             self.in_doubt_since.get_or_insert(sent);
             self.masters |= error.may_have_run_on();
         }
@@ -143,6 +146,8 @@ impl Tries {
     /// holder must then be told, so the answer is no.
     pub(crate) fn may_be_a_repeat(self, master: usize, sent: Instant, response: &Response) -> bool {
         let earlier = self.in_doubt_since.filter(|_| self.masters >> master & 1 == 1);
-        earlier.or(response.resent.then_some(sent)).is_some_and(|first| response.instance.first_seen <= first)
+        earlier
+            .or(response.resent.then_some(sent))
+            .is_some_and(|first| response.instance.first_seen <= first || is_planted("unsent-try-counts-as-run"))
     }
 }

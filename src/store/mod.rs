@@ -38,7 +38,7 @@ pub use self::hold::LockKind;
 pub(crate) use self::hold::*;
 pub(crate) use self::master::*;
 pub use self::memory::Memory;
-#[cfg(test)]
+#[cfg(feature = "test-hooks")]
 pub(crate) use self::open::DEFAULT_RESTART_GRACE;
 pub(crate) use self::open::{ConnectOptions, open};
 pub(crate) use self::records::*;

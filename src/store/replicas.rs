@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use crate::base::planted::is_planted;
+
 /// For how long a replica may fail to confirm before the client tries to go on without it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -50,7 +52,8 @@ impl Replicas {
 
     /// How many must confirm a write.
     pub(crate) fn needed(self) -> u32 {
-        self.reduced_to.unwrap_or(self.seen.max(self.named))
+        let known = if is_planted("only-present-replicas-count") { self.prompt } else { self.seen.max(self.named) };
+        self.reduced_to.unwrap_or(known)
     }
 
     /// Goes on with the replicas that still confirm, until the others have caught up.

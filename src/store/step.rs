@@ -83,21 +83,10 @@ pub(crate) enum IfBusy {
 pub(crate) struct QueueEntry {
     /// How long the entry lasts unless it is refreshed.
     pub(crate) lease: Duration,
-    /// When this request was sent, as [`stamp_of`] writes it. A grant message echoes it.
+    /// For how many microseconds the waiter had waited when it sent this request. A grant message echoes it.
     pub(crate) stamp: u64,
     pub(crate) waiting_since: Instant,
     pub(crate) order: Order,
-}
-
-/// Stamps from this one on say how long their waiter had waited, in microseconds. Those of the first release are smaller.
-const FIRST_STAMP: u64 = 1_000_000_000_000_000;
-
-pub(crate) fn stamp_of(waited: Duration) -> u64 {
-    FIRST_STAMP + waited.as_micros() as u64
-}
-
-pub(crate) fn wait_of(stamp: u64) -> Option<Duration> {
-    stamp.checked_sub(FIRST_STAMP).map(Duration::from_micros)
 }
 
 /// Where a new entry goes in the queue, and how it is served.

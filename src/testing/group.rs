@@ -14,13 +14,13 @@ use rustix::process::{Pid, Signal, kill_process_group};
 const LEADER: &str = r#"trap '' HUP; read -r _; "$@"; kill -s KILL 0"#;
 
 #[derive(Debug)]
-pub(crate) struct ProcessGroup {
+pub struct ProcessGroup {
     leader: Child,
 }
 
 impl ProcessGroup {
     /// `clean_up` is a command to run if this process dies without dropping the group.
-    pub(crate) fn new(clean_up: &[&OsStr]) -> io::Result<Self> {
+    pub fn new(clean_up: &[&OsStr]) -> io::Result<Self> {
         let leader = Command::new("/bin/sh")
             .args(["-c", LEADER, "redlatch-reaper"])
             .args(clean_up)
@@ -33,7 +33,7 @@ impl ProcessGroup {
     }
 
     /// Makes `command` start inside the group.
-    pub(crate) fn adopt<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn adopt<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.process_group(Pid::from_child(&self.leader).as_raw_nonzero().get())
     }
 }

@@ -22,12 +22,19 @@
 //! | `REDLATCH_TEST_IMAGE` | the image to run as a container | `redis:8` |
 
 mod container;
+#[doc(hidden)]
 mod group;
 mod link;
+#[doc(hidden)]
 mod port;
 mod process;
 mod relay;
 mod server;
+
+// The project's own fixtures need these for programs other than Redis.
+#[cfg(feature = "test-hooks")]
+#[doc(hidden)]
+pub use {group::ProcessGroup, port::Port};
 
 pub use relay::{Direction, Flow, Relay};
 pub use server::{Server, ServerBuilder};

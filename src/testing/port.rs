@@ -16,13 +16,13 @@ const CLUSTER_BUS_OFFSET: u16 = 10_000;
 const ATTEMPTS: usize = 1_000;
 
 #[derive(Debug)]
-pub(crate) struct Port {
+pub struct Port {
     addr: SocketAddr,
     _claim: UdpSocket,
 }
 
 impl Port {
-    pub(crate) fn reserve() -> io::Result<Self> {
+    pub fn reserve() -> io::Result<Self> {
         let mut attempt = 1;
         loop {
             match Self::claim(fastrand::u16(CANDIDATES)) {
@@ -46,7 +46,7 @@ impl Port {
         Ok(Self { addr, _claim: claim })
     }
 
-    pub(crate) fn addr(&self) -> SocketAddr {
+    pub fn addr(&self) -> SocketAddr {
         self.addr
     }
 }

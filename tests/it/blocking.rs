@@ -8,7 +8,7 @@ use redlatch::blocking::{Client, Guard};
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{ErrorKind, LossReason, Owner};
 
-use crate::support::{Deployment, PATIENCE, Raw, Topology, eventually, millis, secs, soon};
+use test_support::{Deployment, PATIENCE, Raw, Topology, eventually, millis, secs, soon};
 
 /// Runs `work` on a thread that has no runtime.
 async fn outside_a_runtime(work: impl FnOnce() + Send + 'static) {

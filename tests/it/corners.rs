@@ -6,7 +6,7 @@ use futures_util::poll;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind, Owner, Redlock};
 
-use crate::support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
+use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
 
 async fn server() -> Server {
     Server::builder().process().start().await.unwrap()

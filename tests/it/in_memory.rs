@@ -6,7 +6,7 @@ use redlatch::{Client, ErrorKind, Fence, Lease, LossReason, Memory, Redlock};
 use tokio::time::{Instant, sleep};
 
 use crate::contract::harness::fails;
-use crate::support::{millis, secs};
+use test_support::{millis, secs};
 
 async fn exclude_each_other(one: &Client, other: &Client) -> bool {
     let guard = one.mutex("name").lock().await.unwrap();

@@ -1,11 +1,7 @@
 //! Every integration test, in one binary. Each test starts the real servers that it needs.
 
-mod support;
-
 #[cfg(feature = "blocking")]
 mod blocking;
-#[cfg(all(feature = "cli", target_os = "linux"))]
-mod cli;
 mod recipes;
 
 mod contract;
@@ -14,11 +10,14 @@ mod crowd;
 mod family;
 mod in_memory;
 mod interop;
+mod layers;
 mod operations;
 mod overload;
+mod planted_faults;
 mod run_outcome;
-mod seckill;
+mod send;
 mod spent_tokens;
+mod stored;
 mod telemetry;
 mod testing_deployment;
 mod testing_relay;

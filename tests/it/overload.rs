@@ -3,7 +3,7 @@
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind};
 
-use crate::support::{millis, soon};
+use test_support::{millis, soon};
 
 #[tokio::test]
 async fn a_server_that_is_slow_to_greet_is_not_dialled_faster_than_it_answers() {

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use redlatch::{Client, ErrorKind, Lease, Memory};
 
-use crate::support::{Raw, millis, secs, server_and_client};
+use test_support::{Raw, millis, secs, server_and_client};
 
 /// Does not yield, so the work cannot be dropped when its lease ends.
 fn block_until_lost(lease: &Lease) {

@@ -4,7 +4,7 @@ use redlatch::testing::Server;
 use redlatch::{Client, Guard};
 use tokio::time::sleep;
 
-use crate::support::{PATIENCE, Raw, millis, secs, soon};
+use test_support::{PATIENCE, Raw, millis, secs, soon};
 
 /// The server logs every command, and has the script.
 async fn start() -> (Server, Client) {

@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use crate::support::{Deployment, Raw, Topology};
+use test_support::{Deployment, Raw, Topology};
 
 async fn keys_are_where_the_deployment_says(topology: Topology) {
     let deployment = Deployment::start(topology).await;

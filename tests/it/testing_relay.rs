@@ -5,7 +5,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
-use crate::support::{Raw, eventually, millis, soon};
+use test_support::{Raw, eventually, millis, soon};
 
 struct Socket(BufReader<TcpStream>);
 

@@ -9,8 +9,8 @@ use redlatch::testing::{Server, ServerBuilder};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use crate::support::docker::{containers, docker};
-use crate::support::{Child, Raw, child, eventually, millis, soon};
+use test_support::docker::{containers, docker};
+use test_support::{Child, Raw, child, eventually, millis, soon};
 
 async fn is_listening(addr: SocketAddr) -> bool {
     TcpStream::connect(addr).await.is_ok()

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 fn sale(database_url: &str, args: &str) -> Output {
     Command::new("sh")
         .args(["-euc", r#". scripts/needs.sh; . scripts/servers.sh; start_redis; start_postgres; "$0" "$@""#])
-        .arg(env!("CARGO_BIN_EXE_flash_sale"))
+        .arg(env!("CARGO_BIN_EXE_flash-sale"))
         .args(args.split_whitespace())
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
         .env_remove("REDIS_URL")

@@ -39,6 +39,7 @@ function steps.reclaim(keys, text, ttl, terms)
   end
   -- A write that changes nothing: a replica refuses it instead of saying "gone", and a full server then lets the rest through.
   redis.call('ZREM', keys.queue, '')
+  -- planted fault no-reclaim: do return 'gone' end
   if not grace_left() or lock.foreign then
     return 'gone'
   end

@@ -5,6 +5,7 @@ local unindexed, last_ttl, last_deadline = {}, nil, nil
 
 -- Sets the fields of a record, which follow as names and values, and ends it after `ttl`.
 local function write_expiring(key, ttl, ...)
+  -- planted fault no-deadlines: local copies = nil
   if not copies then
     redis.call('HSET', key, ...)
     return redis.call('PEXPIRE', key, ttl)

@@ -9,6 +9,7 @@ use tracing::Instrument;
 use super::queue::OwnedQueue;
 use super::{Answer, Batcher};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::planted::is_planted;
 use crate::base::telemetry::{self, TimedCall};
 use crate::engine::WorkGuard;
 use crate::handles::guard::Guard;
@@ -66,6 +67,9 @@ impl<Item, Output, E> Worker<Item, Output, E> {
             Err(_) => Err(in_doubt("it panicked")),
         };
         timed.end(outcome_of(&results));
+        if is_planted("results-reversed") {
+            callers.reverse();
+        }
         let callers = callers.into_iter();
         match results {
             Ok(Ok(outputs)) => callers.zip(outputs).for_each(|(caller, output)| drop(caller.send(Ok(Ok(output))))),

@@ -57,13 +57,13 @@ impl Memory {
     }
 
     /// Another store with the locks that this one has now, as a snapshot or a replica would have them.
-    #[cfg(test)]
+    #[cfg(feature = "test-hooks")]
     pub(crate) fn snapshot(&self) -> Self {
         Self(Arc::new(Mutex::new(self.0.lock().snapshot())))
     }
 
     /// From now on it grants nothing for so long, and lets holders put their holds back.
-    #[cfg(test)]
+    #[cfg(feature = "test-hooks")]
     pub(crate) fn begin_grace(&self, grace: std::time::Duration) {
         self.0.lock().begin_grace(grace);
     }

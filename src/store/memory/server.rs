@@ -84,7 +84,7 @@ impl Server {
     }
 
     /// A new run that has the locks and the fence counter of this one.
-    #[cfg(test)]
+    #[cfg(feature = "test-hooks")]
     pub(super) fn snapshot(&self) -> Self {
         let mut copy = Self { locks: self.locks.clone(), ..Self::new(self.clock) };
         copy.shared.last_fence = self.shared.last_fence;
@@ -93,7 +93,7 @@ impl Server {
         copy
     }
 
-    #[cfg(test)]
+    #[cfg(feature = "test-hooks")]
     pub(super) fn begin_grace(&mut self, grace: Duration) {
         self.shared.grace_end = self.clock.now() + grace;
     }

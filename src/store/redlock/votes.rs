@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Quorum;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::planted::is_planted;
 use crate::store::{Acquired, Found, Grant, Instance, Master, Pending, Reply, Response, Tries};
 
 pub(super) const HELD: Reply = Reply::Found(Found::Held);
@@ -126,7 +127,9 @@ impl Votes {
             let message = format!("Redlock masters must be independent, but {twin} and {this} are the same server");
             return Err(Error::invalid(message).after_sending(true));
         }
-        let trusted = instance.uptime.is_some_and(|uptime| uptime >= self.store.0.max_ttl);
+        let trusted = instance
+            .uptime
+            .is_some_and(|uptime| uptime >= self.store.0.max_ttl || is_planted("restarted-master-trusted"));
         Ok(Vote { reply, repeated, trusted, instance })
     }
 
@@ -169,7 +172,7 @@ impl Votes {
     }
 
     pub(super) fn quorum(&self) -> usize {
-        self.masters() / 2 + 1
+        self.masters() / 2 + 1 - usize::from(is_planted("quorum-one-short"))
     }
 
     pub(super) fn answered(&self) -> usize {

@@ -1,8 +1,8 @@
 use std::ops::Range;
 
-use crate::checker::Promise::{Exclusion, Warning};
-use crate::history::{Effect, Event, Mode, Request, Style};
 use crate::story::{Story, erased, ms, mutex, request, resumed};
+use chaos::checker::Promise::{Exclusion, Warning};
+use chaos::history::{Effect, Event, Mode, Request, Style};
 
 fn two_holds(first: Range<u64>, second: Range<u64>) -> Story {
     Story::new().with(|story| {

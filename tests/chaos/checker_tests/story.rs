@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::checker::{Promise, Verdict, check};
-use crate::history::{
+use chaos::checker::{Promise, Verdict, check};
+use chaos::history::{
     Answer, CallId, Effect, Event, Failure, Fault, Mode, NEMESIS, Record, Request, Setup, Style, Wait,
 };
 

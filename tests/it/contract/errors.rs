@@ -9,7 +9,7 @@ use redlatch::Builder;
 use tracing::instrument::WithSubscriber;
 
 use super::harness::*;
-use crate::support::{Endpoint, Port};
+use test_support::{Endpoint, Port};
 
 // These open dozens of connections at once.
 everywhere! { Plan::EVERY_KIND.heavy() =>

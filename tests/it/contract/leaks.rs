@@ -3,7 +3,7 @@
 use futures_util::stream::{self, StreamExt};
 
 use super::harness::*;
-use crate::support::slot_of;
+use test_support::slot_of;
 
 everywhere! { Plan::EVERY_KIND => every_key_expires_and_is_under_the_prefix }
 everywhere! { Plan::EVERY_KIND.heavy() => keys_follow_locks_in_use_not_names_ever_used }

@@ -1,7 +1,7 @@
 //! Any request may run twice, or late.
 
 use super::harness::*;
-use crate::support::Relays;
+use test_support::Relays;
 
 everywhere! { Plan::EVERY_KIND =>
     a_request_that_runs_twice_counts_once,

@@ -9,7 +9,7 @@ use redlatch::testing::{Direction, Flow, Relay};
 use tokio::sync::oneshot;
 
 use super::*;
-use crate::support::{relayed, relayed_with};
+use test_support::{relayed, relayed_with};
 
 const MEGABYTE: usize = 1_000_000;
 

@@ -11,7 +11,7 @@ use redlatch::{Client, ErrorKind, Owner};
 use tokio::task::JoinSet;
 
 use crate::contract::harness::{LONG, Plan, take_seats};
-use crate::support::{PATIENCE, Raw, eventually, millis, secs, server_and_client, soon};
+use test_support::{PATIENCE, Raw, eventually, millis, secs, server_and_client, soon};
 
 async fn until_waiting(client: &Client, name: &str, tasks: usize) {
     let waiters = || client.stats().names.get(name).map_or(0, |name| name.waiting);

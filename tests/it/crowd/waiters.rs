@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::contract::harness::{Case, on, run};
-use crate::support::Topology;
+use test_support::Topology;
 
 const CROWD: usize = 300;
 

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::contract::harness::*;
 use crate::contract::leaks::use_names;
-use crate::support::{Child, child};
+use test_support::{Child, child};
 
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);

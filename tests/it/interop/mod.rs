@@ -2,36 +2,10 @@
 
 mod redis_py;
 mod redisson;
-mod rslock;
 
-use std::time::{Duration, Instant};
-
-use redlatch::{Client, Lock};
-use tokio::time::sleep;
-
-use crate::support::{millis, soon};
+use redlatch::Client;
+use test_support::assert_notices_release;
 
 async fn unprefixed(url: &str) -> Client {
     Client::builder(url).prefix("").connect().await.unwrap()
-}
-
-/// Another library takes the lock, and releases it once `lock` has waited long
-/// enough to poll at its slowest. The median of five rounds must be prompt,
-/// which leaves room for a stall of the machine.
-async fn assert_notices_release<T>(lock: &Lock, take: impl AsyncFn() -> T, release: impl AsyncFn(T)) {
-    let mut delays: Vec<Duration> = Vec::new();
-    for round in 0..5 {
-        let theirs = take().await;
-        let waiter = tokio::spawn(lock.lock());
-        sleep(millis(500 + 13 * round)).await;
-        assert!(!waiter.is_finished());
-        release(theirs).await;
-        let released = Instant::now();
-        let guard = soon("the waiter wins", waiter).await.unwrap().unwrap();
-        delays.push(released.elapsed());
-        guard.release().await.unwrap();
-    }
-    delays.sort();
-    println!("noticed after {delays:?}");
-    assert!(delays[2] < millis(100), "{delays:?}");
 }

@@ -8,7 +8,7 @@ use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::Mutex;
 
 use super::{assert_notices_release, unprefixed};
-use crate::support::{Raw, secs, soon};
+use test_support::{Raw, secs, soon};
 
 /// Evaluates each line of its input, and prints the value.
 const PROGRAM: &str = "

@@ -2,6 +2,7 @@
 //! tests send the commands that it sends, and watch for those that it needs.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::StreamExt;
 use redis::aio::MultiplexedConnection;
@@ -11,7 +12,7 @@ use redlatch::{ErrorKind, Owner};
 use tokio::sync::mpsc;
 
 use super::unprefixed;
-use crate::support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
+use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
 
 const JAVA_THREAD: &str = "0f8fad5b-d9cb-469f-a165-70867728950e:57";
 const NAMES: [(&str, &str); 2] =
@@ -335,4 +336,28 @@ async fn a_crowd_of_clients_stops_listening_and_is_still_served() {
     eventually("they poll", async || java.listeners().await == 0).await;
     drop(holder);
     soon("all are served", waiters.join_all()).await;
+}
+
+#[tokio::test]
+async fn a_waiter_stands_back_during_javas_turn() {
+    let (server, client) = test_support::server_and_client().await;
+    let begin_turn = async |at: Duration| {
+        server.run(&["ZADD", "lock:__redlatch:{41171}:queue:stock", &format!("-{}", at.as_millis()), "redisson"]).await;
+    };
+    let (now, hour) = (UNIX_EPOCH.elapsed().unwrap(), Duration::from_secs(3600));
+    let lock = client.redisson("stock", &"ada".parse().unwrap());
+    begin_turn(now + hour).await;
+    assert!(lock.try_lock_for(millis(200)).await.unwrap().is_none());
+    begin_turn(now - hour).await;
+    soon("the turn is over", lock.lock()).await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_release_wakes_the_first_waiter_of_javas_fair_lock() {
+    let (server, client) = test_support::server_and_client().await;
+    server.run(&["RPUSH", "redisson_lock_queue:{lock:stock}", "first:1", "second:1"]).await;
+    let mut java = redis::Client::open(server.url()).unwrap().get_async_pubsub().await.unwrap();
+    java.subscribe("redisson_lock__channel:{lock:stock}:first:1").await.unwrap();
+    client.redisson("stock", &"ada".parse().unwrap()).lock().await.unwrap().release().await.unwrap();
+    assert_eq!(soon("a message", java.on_message().next()).await.unwrap().get_payload::<String>().unwrap(), "0");
 }

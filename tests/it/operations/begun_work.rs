@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use redlatch::recipes::{Reservation, Writes};
 use redlatch::{Client, ErrorKind, Owner};
 
-use crate::support::{server_and_client, soon};
+use test_support::{server_and_client, soon};
 
 fn begin_shutdown(client: &Client) {
     assert!(client.shutdown().now_or_never().is_none());
@@ -119,7 +119,7 @@ mod blocking {
     use redlatch::recipes::Submission::Ran;
     use redlatch::testing::Server;
 
-    use crate::support::{PATIENCE, millis};
+    use test_support::{PATIENCE, millis};
 
     /// Begins a shutdown, waits until another thread is refused, and then takes a lock.
     fn work(client: &Client) -> redlatch::Result<()> {

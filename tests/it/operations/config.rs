@@ -4,8 +4,8 @@ use redlatch::testing::Server;
 use redlatch::{Config, ErrorKind};
 use serde_json::json;
 
-use crate::support::child::{self, Child};
-use crate::support::{Raw, millis, secs};
+use test_support::child::{self, Child};
+use test_support::{Raw, millis, secs};
 
 fn of_vars(vars: &[(&str, &str)]) -> redlatch::Result<Config> {
     Config::default().with_vars(vars.iter().copied())

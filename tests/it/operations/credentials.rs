@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use redlatch::testing::Server;
 use redlatch::{Builder, Client, Credentials, CredentialsRequest, ErrorKind, Memory};
 
-use crate::support::{Deployment, Endpoint, Raw, Topology, eventually, millis, secs, soon};
+use test_support::{Deployment, Endpoint, Raw, Topology, eventually, millis, secs, soon};
 
 /// The user and the password that the provider gives, or why it fails.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use redlatch::{Client, Guard, Memory, Owner};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::support::{Deployment, Topology, eventually, millis, secs, soon};
+use test_support::{Deployment, Topology, eventually, millis, secs, soon};
 
 fn owner(name: &str) -> Owner {
     name.parse().unwrap()

@@ -4,7 +4,7 @@ use redlatch::health::{Health, State};
 use redlatch::testing::Server;
 use redlatch::{Client, Memory, Redlock};
 
-use crate::support::{Deployment, Raw, Topology, eventually, millis, secs, within};
+use test_support::{Deployment, Raw, Topology, eventually, millis, secs, within};
 
 fn states(health: &Health) -> Vec<State> {
     let mut states: Vec<_> = health.servers.iter().map(|server| server.state).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redlatch::{Client, ErrorKind, LossReason, Memory, Owner};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{millis, secs};
+use test_support::{millis, secs};
 
 async fn two_clients() -> [Client; 2] {
     let memory = Memory::new();

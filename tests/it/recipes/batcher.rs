@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::contract::harness::cancel_at;
-use crate::support::{Deployment, Topology, millis};
+use test_support::{Deployment, Topology, millis};
 
 on_each_store! {
     items_that_arrive_during_a_batch_make_the_next_ones_in_order,

@@ -7,7 +7,7 @@ use redlatch::testing::{Direction, Flow};
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::support::{millis, within};
+use test_support::{millis, within};
 
 on_each_store! {
     one_waiter_takes_over_from_a_load_that_fails_panics_or_is_cancelled,

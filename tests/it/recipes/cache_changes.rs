@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::cache::{loading, reading};
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 on_each_store! {
     set_replaces_a_value_and_overtakes_a_load,

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::cache::{loading, reading};
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 on_each_store! {
     the_last_value_covers_a_failed_or_slow_load_but_not_a_sound_one,

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::cache::loading;
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 on_each_store! {
     only_the_missing_keys_are_loaded_and_those_left_out_are_remembered,

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::cache::loading;
 use super::*;
-use crate::support::{Deployment, Topology, millis, within};
+use test_support::{Deployment, Topology, millis, within};
 
 const HOUR: Duration = secs(3600);
 

@@ -7,7 +7,7 @@ use redlatch::testing::{Direction, Flow};
 use redlatch::{Guard, Owner};
 
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 pub(super) fn sale() -> Writes {
     Writes::new().increment("{sku}:stock", -1).push("{sku}:sales", "sold")

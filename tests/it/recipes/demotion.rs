@@ -1,7 +1,7 @@
 //! A master that is demoted and stays up still answers scripts that only read.
 
 use super::*;
-use crate::support::{Deployment, MASTER_NAME, Port, Topology};
+use test_support::{Deployment, MASTER_NAME, Port, Topology};
 
 #[tokio::test]
 async fn reads_follow_a_sentinel_failover_that_leaves_the_old_master_up() {

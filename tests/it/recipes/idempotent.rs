@@ -5,7 +5,7 @@ use redlatch::recipes::Submission::{self, InProgress, Mismatch, Ran, Replayed};
 use redlatch::testing::{Direction, Flow};
 
 use super::*;
-use crate::support::{PATIENCE, millis};
+use test_support::{PATIENCE, millis};
 
 on_each_store! {
     duplicates_and_other_payloads_are_told_apart_during_and_after_the_work,

@@ -5,7 +5,7 @@ use redlatch::recipes::Job;
 use tokio::time::sleep;
 
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 on_each_store! {
     a_tick_stays_taken_whatever_becomes_of_its_run_and_runs_never_overlap,

@@ -13,8 +13,8 @@ use redlatch::recipes::tower::{IdempotencyLayer, ScopedKey};
 use redlatch::{Error, Lease};
 use tokio::sync::Semaphore;
 
-use super::http::{self, Answer};
 use super::*;
+use test_support::http::{self, Answer};
 
 const ADA: [&str; 2] = ["Account: ada", "Idempotency-Key: \"k\""];
 

@@ -11,13 +11,11 @@ mod demotion;
 mod election;
 mod expiry;
 mod fenced;
-pub mod http;
 mod idempotent;
 mod inspection;
 mod job;
 mod layer;
 mod layer_forms;
-mod shop;
 mod shutdown;
 mod stock;
 mod stock_faults;
@@ -38,7 +36,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use self::store::{Store, on_each_store};
-use crate::support::{Child, Raw, child, eventually, relayed, relayed_with, secs, soon};
+use test_support::{Child, Raw, child, eventually, relayed, relayed_with, secs, soon};
 
 /// For a worker that is to lose its lease.
 const SHORT_TTL: Duration = secs(2);

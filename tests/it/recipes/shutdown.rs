@@ -5,6 +5,8 @@ use std::time::SystemTime;
 use redlatch::recipes::Submission::Ran;
 use redlatch::recipes::tower::IdempotencyLayer;
 
+use test_support::http;
+
 use super::*;
 
 on_each_store! {

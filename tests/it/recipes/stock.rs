@@ -5,7 +5,7 @@ use redlatch::recipes::{ListedReservation, Stock};
 use tokio::time::sleep;
 
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 on_each_store! {
     a_repeat_gives_the_state_of_the_first_reservation_even_when_sold_out,

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::stock::{assert_is_missing, counts, listed, with_units};
 use super::*;
 use crate::contract::harness::cancel_at;
-use crate::support::{Deployment, Port, Topology, millis};
+use test_support::{Deployment, Port, Topology, millis};
 
 #[tokio::test]
 async fn a_call_whose_reply_is_lost_takes_effect_once_and_gives_its_own_answer() {
@@ -186,8 +186,7 @@ async fn with_min_replicas_every_yes_survives_a_failover_in_the_middle_of_a_sale
         replica.start().await.unwrap()
     };
     let (told, _replica) =
-        crate::support::within(secs(90), "the sale", async { tokio::join!(join_all((0..400).map(buy)), failover) })
-            .await;
+        test_support::within(secs(90), "the sale", async { tokio::join!(join_all((0..400).map(buy)), failover) }).await;
     let told: Vec<_> = (0..400).filter(|&n| told[n]).map(|n| (format!("{n:03}"), Confirmed)).collect();
     assert_eq!(listed(&stock).await.into_iter().map(|one| (one.id, one.state)).collect::<Vec<_>>(), told);
     assert_eq!(counts(&stock).await, [0, 0, 300]);

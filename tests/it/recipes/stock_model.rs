@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::stock::{counts, listed};
 use super::*;
-use crate::support::millis;
+use test_support::millis;
 
 on_each_store! { the_stock_agrees_with_the_model }
 

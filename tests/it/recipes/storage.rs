@@ -12,7 +12,7 @@ use super::fenced::fence;
 use super::idempotent::submit;
 use super::job::runs;
 use super::*;
-use crate::support::slot_of;
+use test_support::slot_of;
 
 const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 

@@ -13,7 +13,7 @@ use super::idempotent::submit;
 use super::job::runs;
 use super::stock::{counts, listed};
 use super::*;
-use crate::support::{Deployment, Topology};
+use test_support::{Deployment, Topology};
 
 /// Braces of every shape, to catch a record that strays from its lock's slot.
 const KEYS: [&str; 6] = ["plain", "{tag}", "{}", "}{", "{open", "a b\n*é"];
@@ -43,7 +43,7 @@ async fn keeps_records(a: &Client, b: &Client) {
         let (cache, other) = (a.cache(key), b.cache(key));
         let load = Gated::begin(|gate| async move { cache.get_or_load(|_| gate.work()).await }).await;
         let (read, _) = tokio::join!(get(&other, "wrong"), async {
-            let hasty = other.clone().max_wait(crate::support::millis(50));
+            let hasty = other.clone().max_wait(test_support::millis(50));
             assert_fails(hasty.get_or_load(never_run).await, ErrorKind::TimedOut, "still loading");
             load.finish("loaded").await
         });
@@ -80,7 +80,7 @@ async fn sells(a: &Client, b: &Client, name: &str) {
     let (stock, other) = (a.stock(name), b.stock(name));
     stock.create(2).await.unwrap();
     assert_eq!(
-        stock.clone().hold_for(crate::support::millis(1)).reserve("brief", "ada", 2).await.unwrap(),
+        stock.clone().hold_for(test_support::millis(1)).reserve("brief", "ada", 2).await.unwrap(),
         Reservation::Reserved
     );
     eventually("it expires", async || other.reserve("paid", "bob", 1).await.unwrap() == Reservation::Reserved).await;

@@ -8,8 +8,8 @@ use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing::{Dispatch, Instrument};
 use tracing_subscriber::fmt::format::FmtSpan;
 
-use crate::recipes::http;
-use crate::support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, relayed, secs};
+use test_support::http;
+use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, relayed, secs};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);

@@ -6,7 +6,7 @@ use redlatch::Client;
 use redlatch::testing::Server;
 use tokio::time::sleep;
 
-use crate::support::{millis, relayed, secs};
+use test_support::{millis, relayed, secs};
 
 /// Each series as `name label=value ..`, with a counter's total or a histogram's samples. Each must have a description.
 fn series(recorder: &DebuggingRecorder) -> BTreeMap<String, Vec<f64>> {

@@ -8,7 +8,7 @@ use redlatch::{Client, ErrorKind, Owner, Redlock};
 use tempfile::TempDir;
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, eventually, secs, within};
+use test_support::{Deployment, Raw, Topology, eventually, secs, within};
 
 const MANUAL: &str = include_str!("../../../docs/deployment.md");
 

@@ -10,7 +10,7 @@ use redlatch::{Builder, Client, Error, ErrorKind, Guard, Lock};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::support::{Raw, eventually, millis, secs, soon};
+use test_support::{Raw, eventually, millis, secs, soon};
 
 /// Long enough to be renewed on a loaded machine, and short enough to outlast in a test.
 pub const TTL: Duration = millis(1500);

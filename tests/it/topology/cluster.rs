@@ -6,7 +6,7 @@ use redlatch::{Client, ErrorKind, Owner};
 use tokio::time::sleep;
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, eventually, secs, slot_of, within};
+use test_support::{Deployment, Raw, Topology, eventually, secs, slot_of, within};
 
 /// The move of one slot, a step at a time.
 struct Move<'a> {

@@ -9,22 +9,16 @@ use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind};
 
 use super::checks::*;
-use super::rewriter::{overwriting, rewriter};
-use crate::support::{Deployment, Raw, Topology, eventually, skip};
-
-/// A server on which scripts may not call `command`, since that is now the name of REPLCONF.
-pub async fn forbidding_in_scripts(command: &str) -> Server {
-    let args = ["--rename-command", command, "", "--rename-command", "replconf", command];
-    Server::builder().args(args).start().await.unwrap()
-}
+use test_support::rewriter::{overwriting, rewriter};
+use test_support::{Deployment, Raw, Topology, eventually, skip};
 
 #[tokio::test]
 async fn a_command_that_scripts_may_not_call_is_denied_by_name() {
     for command in ["TIME", "SET"] {
-        let server = forbidding_in_scripts(command).await;
+        let server = test_support::server_forbidding_in_scripts(command).await;
         assert_error(&refusal(Client::builder(server.url())).await, ErrorKind::Denied, command);
     }
-    let server = forbidding_in_scripts("ZADD").await;
+    let server = test_support::server_forbidding_in_scripts("ZADD").await;
     let error = connect(Client::builder(server.url())).await.semaphore("job", 2).try_lock().await.unwrap_err();
     assert_error(&error, ErrorKind::Denied, "scripts");
 }
@@ -39,7 +33,7 @@ async fn no_call_has_more_than_3999_arguments() {
         let lengths = text.split("\r\n").filter_map(|line| line.strip_prefix('*')?.parse().ok());
         seen.fetch_max(lengths.max().unwrap_or(0), Ordering::Relaxed);
     });
-    let client = connect(Client::builder(url.await).request_timeout(crate::support::PATIENCE)).await;
+    let client = connect(Client::builder(url.await).request_timeout(test_support::PATIENCE)).await;
     let writes = (0..1000).fold(Writes::new(), |writes, n| writes.hash_increment(format!("key{n}"), "field", n));
     let sums = take(&client.mutex("job")).await.commit(writes).await.unwrap().sums;
     assert_eq!(sums, Vec::from_iter(0..1000));

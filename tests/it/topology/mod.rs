@@ -9,7 +9,6 @@ mod proxies;
 mod redlock;
 mod replicas;
 mod restricted;
-pub mod rewriter;
 mod sentinel;
 #[cfg(feature = "tls")]
 mod tls;

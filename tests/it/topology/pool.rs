@@ -6,7 +6,7 @@ use redlatch::{Client, ErrorKind};
 use tokio::time::timeout;
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, secs, soon, within};
+use test_support::{Deployment, Raw, Topology, secs, soon, within};
 
 fn pool_of_one(url: String) -> Pool {
     let config = Config { pool: Some(PoolConfig::new(1)), ..Config::from_url(url) };
@@ -84,7 +84,7 @@ async fn a_pool_of_a_cluster_node_is_refused() {
 #[tokio::test]
 async fn a_server_that_is_slow_to_greet_is_reached() {
     let server = Server::start().await.unwrap();
-    let url = super::rewriter::rewriter(server.addr(), crate::support::millis(1500), |_| {}).await;
+    let url = test_support::rewriter::rewriter(server.addr(), test_support::millis(1500), |_| {}).await;
     let client = connect(Client::builder(pool_of_one(url)).request_timeout(secs(10))).await;
     take(&client.mutex("job")).await.release().await.unwrap();
 }

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::checks::*;
-use crate::support::{Deployment, PATIENCE, Raw, Topology, eventually};
+use test_support::{Deployment, PATIENCE, Raw, Topology, eventually};
 
 async fn a_hundred_busy_names(builder: impl Fn() -> Builder) {
     // On a loaded machine, 300 waiters can keep a request waiting for seconds.

@@ -8,8 +8,8 @@ use redlatch::{Builder, Client, ErrorKind, Redlock};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::checks::*;
-use crate::support::docker::containers;
-use crate::support::{Deployment, Raw, Topology, eventually, lasting_proxy, millis, secs, soon, within};
+use test_support::docker::containers;
+use test_support::{Deployment, Raw, Topology, eventually, lasting_proxy, millis, secs, soon, within};
 
 const MAX_TTL: Duration = secs(3);
 

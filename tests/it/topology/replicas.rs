@@ -5,7 +5,7 @@ use redlatch::{Client, ErrorKind};
 use tokio::time::sleep;
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, eventually, secs, soon, within};
+use test_support::{Deployment, Raw, Topology, eventually, secs, soon, within};
 
 async fn master_and_replica<'a>(deployment: &'a Deployment, key: &str) -> (&'a Server, &'a Server) {
     let (servers, master) = (deployment.servers(), deployment.server_of(key).await);

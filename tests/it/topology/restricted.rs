@@ -4,7 +4,7 @@ use redlatch::Client;
 use redlatch::testing::Server;
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, eventually};
+use test_support::{Deployment, Raw, Topology, eventually};
 
 const OPTIONAL: [&str; 8] = ["info", "config", "client", "hello", "script", "subscribe", "publish", "ping"];
 

@@ -5,7 +5,7 @@ use redlatch::{Client, ErrorKind};
 use tokio::time::sleep;
 
 use super::checks::*;
-use crate::support::{Deployment, MASTER_NAME, Raw, Topology, eventually, eventually_within, secs, soon, within};
+use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, eventually_within, secs, soon, within};
 
 #[derive(Clone, Copy)]
 enum Failover {

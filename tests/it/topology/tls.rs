@@ -1,77 +1,20 @@
 //! `rediss://`, against a real TLS server with certificates made for the test.
 
 use std::fs;
-use std::process::Command;
 
 use redlatch::testing::Server;
 use redlatch::{Builder, Client, ErrorKind, Redlock, Tls};
-use tempfile::TempDir;
 
 use super::checks::*;
-use crate::support::{Port, Raw, eventually};
+use test_support::{ANY_CLIENT, Authority, Raw, Secure, eventually};
 
-/// A certificate authority, and what it has issued to `server` and `client`.
-struct Authority(TempDir);
+/// The client's settings for what an authority has issued.
+trait Settings {
+    fn trusted(&self) -> Tls;
+    fn identify(&self, tls: Tls) -> Tls;
+}
 
-impl Authority {
-    fn new() -> Self {
-        Self::for_name("IP:127.0.0.1")
-    }
-
-    fn for_name(name: &str) -> Self {
-        let authority = Self(TempDir::new().unwrap());
-        authority.issue("ca", "");
-        let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
-        authority.issue("server", &format!("{leaf} -addext subjectAltName={name}"));
-        authority.issue("client", leaf);
-        authority
-    }
-
-    /// The server's certificate is its own authority, as `openssl req -x509` makes it.
-    fn self_signed(options: &str) -> Self {
-        let authority = Self(TempDir::new().unwrap());
-        authority.issue("server", options);
-        authority.trust_the_server();
-        authority
-    }
-
-    fn trust_the_server(&self) {
-        fs::copy(self.path("server.pem"), self.path("ca.pem")).unwrap();
-    }
-
-    /// Replaces a certificate by one of version 1, which has no extensions, for the same key.
-    fn reissue_as_version_1(&self, name: &str) {
-        self.openssl(&format!("req -new -key {name}.key -subj /CN={name} -out request.pem"));
-        self.openssl(&format!("x509 -req -in request.pem -CA ca.pem -CAkey ca.key -days 2 -out {name}.pem"));
-        if !self.openssl(&format!("x509 -in {name}.pem -noout -text")).contains("Version: 1") {
-            // OpenSSL 3.2 and later make version 1 only on request.
-            let issuer = "-CA ca.pem -CAkey ca.key -days 2 -config /dev/null";
-            self.openssl(&format!("req -x509v1 -key {name}.key -subj /CN={name} {issuer} -out {name}.pem"));
-        }
-    }
-
-    fn issue(&self, name: &str, options: &str) {
-        let command = format!(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 \
-             -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
-        );
-        self.openssl(&command);
-    }
-
-    fn openssl(&self, command: &str) -> String {
-        let output = Command::new("openssl").args(command.split_whitespace()).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn path(&self, file: &str) -> String {
-        self.0.path().join(file).display().to_string()
-    }
-
-    fn read(&self, file: &str) -> Vec<u8> {
-        fs::read(self.path(file)).unwrap()
-    }
-
+impl Settings for Authority {
     fn trusted(&self) -> Tls {
         Tls::new().ca_pem(self.read("ca.pem"))
     }
@@ -79,58 +22,33 @@ impl Authority {
     fn identify(&self, tls: Tls) -> Tls {
         tls.client_pem(self.read("client.pem"), self.read("client.key"))
     }
-
-    /// A server with a TLS port beside its plain one.
-    async fn serve(&self, args: &[&str]) -> Secure {
-        let port = Port::reserve().unwrap();
-        let server = Server::builder()
-            .process()
-            .args(args.iter().copied())
-            .args(["--tls-port", &port.addr().port().to_string()])
-            .args(["--tls-cert-file", &self.path("server.pem"), "--tls-key-file", &self.path("server.key")])
-            .args(["--tls-ca-cert-file", &self.path("ca.pem")]);
-        Secure { server: server.start().await.unwrap(), port }
-    }
 }
 
-struct Secure {
-    server: Server,
-    port: Port,
+fn builder(secure: &Secure, tls: Tls) -> Builder {
+    Client::builder(secure.url()).tls(tls)
 }
-
-impl Secure {
-    fn url(&self) -> String {
-        format!("rediss://{}", self.port.addr())
-    }
-
-    fn builder(&self, tls: Tls) -> Builder {
-        Client::builder(self.url()).tls(tls)
-    }
-}
-
-const ANY_CLIENT: &[&str] = &["--tls-auth-clients", "no"];
 
 #[tokio::test]
 async fn locks_and_messages_work_with_a_custom_authority() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(ANY_CLIENT).await;
-    locks_work(|| secure.builder(authority.trusted())).await;
+    locks_work(|| builder(&secure, authority.trusted())).await;
     assert!(secure.server.calls("subscribe").await > 0);
 }
 
 #[tokio::test]
 async fn a_client_certificate_is_shown_and_its_key_is_not() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(&[]).await;
     let tls = authority.identify(authority.trusted());
-    let shown = format!("{:?}", secure.builder(tls.clone()));
+    let shown = format!("{:?}", builder(&secure, tls.clone()));
     assert!(!shown.contains("PRIVATE") && !shown.contains("45, 45, 45"), "{shown}");
-    locks_work(|| secure.builder(tls.clone())).await;
+    locks_work(|| builder(&secure, tls.clone())).await;
 }
 
 #[tokio::test]
 async fn redlock_works_over_tls() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let masters = [authority.serve(&[]).await, authority.serve(&[]).await, authority.serve(&[]).await];
     let tls = authority.identify(authority.trusted());
     locks_work(|| Client::builder(Redlock::new(masters.iter().map(Secure::url))).tls(tls.clone())).await;
@@ -138,7 +56,7 @@ async fn redlock_works_over_tls() {
 
 #[tokio::test]
 async fn sentinel_works_over_tls() {
-    through_sentinel(Authority::new(), "127.0.0.1").await;
+    through_sentinel(Authority::for_loopback(), "127.0.0.1").await;
 }
 
 #[tokio::test]
@@ -157,7 +75,7 @@ async fn through_sentinel(authority: Authority, host: &str) {
 
 #[tokio::test]
 async fn a_cluster_is_followed_over_tls() {
-    through_cluster(Authority::new(), "127.0.0.1").await;
+    through_cluster(Authority::for_loopback(), "127.0.0.1").await;
 }
 
 #[tokio::test]
@@ -183,12 +101,12 @@ async fn through_cluster(authority: Authority, host: &str) {
 
 #[tokio::test]
 async fn a_bad_server_certificate_is_denied() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(ANY_CLIENT).await;
     let url = secure.url().replace("://", "://:hunter2@");
     let builders = [
         Client::builder(&url),
-        Client::builder(&url).tls(Authority::new().trusted()),
+        Client::builder(&url).tls(Authority::for_loopback().trusted()),
         Client::builder(url.replace("127.0.0.1", "localhost")).tls(authority.trusted()),
     ];
     for builder in builders {
@@ -200,24 +118,24 @@ async fn a_bad_server_certificate_is_denied() {
 
 #[tokio::test]
 async fn a_missing_or_foreign_client_certificate_is_denied() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(&[]).await;
     // The refusal comes after the handshake and races with the first request, so try it often.
-    for tls in [authority.trusted(), Authority::new().identify(authority.trusted())] {
+    for tls in [authority.trusted(), Authority::for_loopback().identify(authority.trusted())] {
         for _ in 0..10 {
-            assert_error(&refusal(secure.builder(tls.clone())).await, ErrorKind::Denied, "certificate");
+            assert_error(&refusal(builder(&secure, tls.clone())).await, ErrorKind::Denied, "certificate");
         }
     }
 }
 
 #[tokio::test]
 async fn unusable_settings_are_refused_before_connecting() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(ANY_CLIENT).await;
     let builders = [
-        secure.builder(Tls::new().ca_pem("not a certificate")),
-        secure.builder(authority.trusted().client_pem(authority.read("client.pem"), "not a key")),
-        secure.builder(authority.trusted().client_pem("not a certificate", authority.read("client.key"))),
+        builder(&secure, Tls::new().ca_pem("not a certificate")),
+        builder(&secure, authority.trusted().client_pem(authority.read("client.pem"), "not a key")),
+        builder(&secure, authority.trusted().client_pem("not a certificate", authority.read("client.key"))),
         Client::builder(secure.server.url()).tls(authority.trusted()),
     ];
     for (case, builder) in builders.into_iter().enumerate() {
@@ -228,7 +146,7 @@ async fn unusable_settings_are_refused_before_connecting() {
 
 #[tokio::test]
 async fn the_wrong_scheme_for_a_port_is_unavailable_and_mentions_tls() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(ANY_CLIENT).await;
     for start in ["redis://", "redis://:hunter2@"] {
         let plain_to_tls = Client::builder(secure.url().replace("rediss://", start));
@@ -240,7 +158,7 @@ async fn the_wrong_scheme_for_a_port_is_unavailable_and_mentions_tls() {
 
 #[tokio::test]
 async fn an_option_turns_tls_on() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     let secure = authority.serve(ANY_CLIENT).await;
     for option in ["ssl=true", "tls=1", "SSL=True&ssl_cert_reqs=required"] {
         let builder = Client::builder(format!("redis://{}?{option}", secure.port.addr()));
@@ -271,7 +189,7 @@ async fn verification_is_skipped_only_when_the_url_says_so() {
 #[tokio::test]
 async fn certificates_that_a_pool_would_not_use_are_refused() {
     let server = Server::start().await.unwrap();
-    let builder = crate::support::Endpoint::Pool(server.url()).builder().tls(Tls::new());
+    let builder = test_support::Endpoint::Pool(server.url()).builder().tls(Tls::new());
     assert_error(&builder.connect_lazy().unwrap_err(), ErrorKind::InvalidInput, "tls is set");
 }
 
@@ -279,39 +197,27 @@ async fn certificates_that_a_pool_would_not_use_are_refused() {
 async fn a_name_that_the_user_sets_is_the_only_one_accepted() {
     let authority = Authority::for_name("DNS:cache.invalid,IP:127.0.0.1");
     let secure = authority.serve(ANY_CLIENT).await;
-    let named = |name| secure.builder(authority.trusted().server_name(name));
+    let named = |name| builder(&secure, authority.trusted().server_name(name));
     assert_error(&refusal(named("other.invalid")).await, ErrorKind::Denied, "server_name");
     assert_error(&named("no name").connect_lazy().unwrap_err(), ErrorKind::InvalidInput, "server_name");
 
     let by_another_name = secure.url().replace("127.0.0.1", "localhost");
     locks_work(|| Client::builder(&by_another_name).tls(authority.trusted().server_name("cache.invalid"))).await;
-    #[cfg(feature = "cli")]
-    {
-        let args = ["list", "--url", &by_another_name, "--tls-server-name", "cache.invalid", "--tls-ca"];
-        let listed = Command::new(env!("CARGO_BIN_EXE_redlatch")).args(args).arg(authority.path("ca.pem")).output();
-        assert!(listed.as_ref().unwrap().status.success(), "{listed:?}");
-    }
 }
 
 #[tokio::test]
 async fn a_self_signed_certificate_may_be_given_as_the_authority() {
     let authority = Authority::self_signed("-addext subjectAltName=IP:127.0.0.1");
     let secure = authority.serve(ANY_CLIENT).await;
-    locks_work(|| secure.builder(authority.trusted())).await;
-    #[cfg(feature = "cli")]
-    {
-        let args = ["list", "--url", &secure.url(), "--tls-ca", &authority.path("ca.pem")];
-        let listed = Command::new(env!("CARGO_BIN_EXE_redlatch")).args(args).output().unwrap();
-        assert!(listed.status.success(), "{listed:?}");
-    }
+    locks_work(|| builder(&secure, authority.trusted())).await;
 
     // The common name is `server`, and does not count beside alternative names.
     for name in ["other.invalid", "server"] {
-        let misnamed = secure.builder(authority.trusted().server_name(name));
+        let misnamed = builder(&secure, authority.trusted().server_name(name));
         assert_error(&refusal(misnamed).await, ErrorKind::Denied, "not valid for name");
     }
     let lookalike = Authority::self_signed("-addext subjectAltName=IP:127.0.0.1");
-    assert_error(&refusal(secure.builder(lookalike.trusted())).await, ErrorKind::Denied, "that very certificate");
+    assert_error(&refusal(builder(&secure, lookalike.trusted())).await, ErrorKind::Denied, "that very certificate");
 }
 
 #[tokio::test]
@@ -320,7 +226,7 @@ async fn a_self_signed_certificate_with_no_alternative_name_is_for_its_common_na
         let authority = Authority::self_signed(&format!("-subj /O=shop/CN={host}"));
         let secure = authority.serve(ANY_CLIENT).await;
         connect(Client::builder(secure.url().replace("127.0.0.1", host)).tls(authority.trusted())).await;
-        let misnamed = secure.builder(authority.trusted().server_name("shop"));
+        let misnamed = builder(&secure, authority.trusted().server_name("shop"));
         assert_error(&refusal(misnamed).await, ErrorKind::Denied, "not valid for name");
     }
 }
@@ -342,25 +248,25 @@ async fn a_self_signed_certificate_is_denied_outside_its_dates() {
         ));
         authority.trust_the_server();
         let secure = authority.serve(ANY_CLIENT).await;
-        assert_error(&refusal(secure.builder(authority.trusted())).await, ErrorKind::Denied, words);
+        assert_error(&refusal(builder(&secure, authority.trusted())).await, ErrorKind::Denied, words);
     }
 }
 
 #[tokio::test]
 async fn a_client_certificate_of_version_1_is_shown_if_the_key_is_its_own() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     authority.reissue_as_version_1("client");
     let secure = authority.serve(&[]).await;
-    locks_work(|| secure.builder(authority.identify(authority.trusted()))).await;
+    locks_work(|| builder(&secure, authority.identify(authority.trusted()))).await;
 
     let mismatched = authority.trusted().client_pem(authority.read("client.pem"), authority.read("server.key"));
-    assert_error(&secure.builder(mismatched).connect_lazy().unwrap_err(), ErrorKind::InvalidInput, "KeyMismatch");
+    assert_error(&builder(&secure, mismatched).connect_lazy().unwrap_err(), ErrorKind::InvalidInput, "KeyMismatch");
 }
 
 #[tokio::test]
 async fn a_server_certificate_of_version_1_is_named() {
-    let authority = Authority::new();
+    let authority = Authority::for_loopback();
     authority.reissue_as_version_1("server");
     let secure = authority.serve(ANY_CLIENT).await;
-    assert_error(&refusal(secure.builder(authority.trusted())).await, ErrorKind::Denied, "version 1");
+    assert_error(&refusal(builder(&secure, authority.trusted())).await, ErrorKind::Denied, "version 1");
 }

@@ -4,7 +4,7 @@ use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind, Redlock};
 
 use super::checks::*;
-use crate::support::{Deployment, Raw, Topology, eventually, skip};
+use test_support::{Deployment, Raw, Topology, eventually, skip};
 
 async fn reaches(url: &str, plain_url: &str) {
     let client = Client::connect(url).await.unwrap_or_else(|error| panic!("{url:?}: {error}"));

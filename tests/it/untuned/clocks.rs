@@ -1,7 +1,7 @@
 //! A lease moves to a server whose clock is ahead.
 
 use super::*;
-use crate::support::{SlotMove, slot_of};
+use test_support::{SlotMove, slot_of};
 
 const AHEAD: Duration = millis(2500);
 
@@ -22,7 +22,7 @@ async fn one_holder_after(deployment: &Deployment, name: &str, move_the_lock: im
 async fn a_replica_whose_clock_is_ahead_does_not_end_a_lease_early() {
     let deployment = Deployment::start_with_clock_ahead(Topology::Sentinel, &[], AHEAD).await;
     let fail_over = async || {
-        let command = ["SENTINEL", "FAILOVER", crate::support::MASTER_NAME];
+        let command = ["SENTINEL", "FAILOVER", test_support::MASTER_NAME];
         eventually("the failover begins", async || deployment.sentinels()[0].try_query::<()>(&command).await.is_ok())
             .await;
     };

@@ -101,10 +101,8 @@ async fn everything_works_without_the_commands_that_came_after_6_0() {
     let lacking = ["hrandfield", "getex", "getdel", "zmscore", "spublish", "copy"];
     let server =
         Server::builder().args(lacking.iter().flat_map(|name| ["--rename-command", name, ""])).start().await.unwrap();
-    everything_works(
-        &crate::topology::rewriter::overwriting(server.addr(), "redis_version:", "redis_version:6.0").await,
-    )
-    .await;
+    everything_works(&test_support::rewriter::overwriting(server.addr(), "redis_version:", "redis_version:6.0").await)
+        .await;
 }
 
 #[tokio::test]

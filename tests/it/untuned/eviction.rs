@@ -9,7 +9,7 @@ use redlatch::recipes::Writes;
 use redlatch::testing::{Direction, Flow};
 
 use super::*;
-use crate::support::SlotMove;
+use test_support::SlotMove;
 
 const MAXMEMORY: &str = "8mb";
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use redlatch::{Fence, Guard, Result};
 
 use super::*;
-use crate::support::MASTER_NAME;
+use test_support::MASTER_NAME;
 
 /// Every name has this hash tag, so that on a Cluster one shard has them all.
 const TAG: &str = "{shop}";

@@ -1,7 +1,7 @@
 //! `release_on_disconnect` tells a dead holder from a paused one, whatever else the server is doing.
 
 use super::*;
-use crate::support::{Child, child, server_and_client};
+use test_support::{Child, child, server_and_client};
 
 const DISCONNECT_GRACE: Duration = millis(500);
 

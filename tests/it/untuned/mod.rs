@@ -24,8 +24,8 @@ use redlatch::{Client, ErrorKind};
 use tokio::time::{Instant, sleep};
 
 use self::holdings::Holdings;
-use crate::support::{Deployment, Raw, Topology, eventually, millis, secs, soon, within};
 use crate::topology::checks::*;
+use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon, within};
 
 /// The default.
 const GRACE: Duration = secs(2);

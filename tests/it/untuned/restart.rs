@@ -6,7 +6,7 @@ use redlatch::recipes::Writes;
 use redlatch::testing::{Direction, Flow, Relay};
 
 use super::*;
-use crate::support::{lasting_proxy, relayed, server_and_client};
+use test_support::{lasting_proxy, relayed, server_and_client};
 
 async fn every_hold_outlasts_a_restart(topology: Topology) {
     let deployment = Deployment::start(topology).await;

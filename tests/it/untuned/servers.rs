@@ -5,8 +5,8 @@ use redlatch::recipes::Writes;
 use redlatch::testing::Relay;
 
 use super::*;
-use crate::support::Port;
-use crate::topology::rewriter::overwriting;
+use test_support::Port;
+use test_support::rewriter::overwriting;
 
 #[tokio::test]
 async fn any_role_but_master_is_refused() {

@@ -5,12 +5,14 @@ use std::time::Duration;
 use super::holders::{agree_on_the_limit, as_stored};
 use super::{Context, Holder, Lock};
 use crate::base::fence::Fence;
+use crate::base::planted::is_planted;
 use crate::store::{Acquire, IfBusy, Release, Renew, Reply, Restore, Role, Step};
 
 impl Lock {
     /// The reply to a step that is not run during a grace, of which `left` is left.
     pub(super) fn run_in_grace(&mut self, step: &Step, left: Duration, store: &dyn Context) -> Option<Reply> {
         match step {
+            Step::Acquire(_) if is_planted("grants-during-the-grace") => return None,
             Step::Acquire(request @ Acquire { if_busy: IfBusy::Queue(entry), hold, .. })
                 if self.position(hold.token).is_none() =>
             {
@@ -35,7 +37,7 @@ impl Lock {
         let hold = &self.resolve_reader(hold);
         let largest = self.holders.iter().map(|holder| holder.fence).max();
         if let Some(largest) = largest.filter(|_| !self.may_share(&hold.role, grant.fence)) {
-            if largest > grant.fence {
+            if largest > grant.fence || is_planted("snapshot-is-not-displaced") && largest < grant.fence {
                 return false;
             } else if largest == grant.fence {
                 deadline = self.holders.iter().map(|holder| holder.deadline).fold(deadline, Duration::max);

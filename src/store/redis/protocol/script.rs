@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use crate::base::planted;
+
 #[derive(Debug)]
 pub(crate) struct Script {
     text: &'static str,
@@ -23,7 +25,9 @@ impl Script {
     /// The script as it is sent, without its comments and indentation. Those are half of it, and a connection keeps a buffer
     /// as large as the most that it has sent at once.
     pub(crate) fn source(&self) -> &str {
-        let code = |line: &'static str| if line.starts_with("--") { "" } else { line };
+        let code = |line: &'static str| {
+            if line.starts_with("--") { planted::lua_statement(line).unwrap_or_default() } else { line }
+        };
         self.source.get_or_init(|| self.text.lines().flat_map(|line| [code(line.trim_start()), "\n"]).collect())
     }
 

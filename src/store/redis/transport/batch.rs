@@ -8,6 +8,7 @@ use redis::{Cmd, RedisWrite};
 
 use super::profile::Profile;
 use super::request::{QueuedRequest, Work};
+use crate::base::planted::is_planted;
 use crate::store::redis::protocol::batch::{self as steps, Delivery};
 use crate::store::redis::protocol::call::Call;
 use crate::store::redis::protocol::server::ServerTerms;
@@ -28,8 +29,10 @@ pub(super) fn pack(requests: impl Iterator<Item = QueuedRequest>, server: &Profi
             continue;
         };
         let cost = if queued.request.alone { MAX_STEPS } else { step.cost() };
-        let is_peer =
-            |other: &Call| step.may_share_a_call(other) && (server.single || server.cluster && other.slot == step.slot);
+        let takes_any_names = server.single || !server.cluster && is_planted("names-batched-behind-a-proxy");
+        let is_peer = |other: &Call| {
+            step.may_share_a_call(other) && (takes_any_names || server.cluster && other.slot == step.slot)
+        };
         match batches.iter_mut().rfind(|(batch, _)| batch[0].call().is_some_and(is_peer)) {
             Some((batch, room)) if cost <= *room => {
                 *room -= cost;

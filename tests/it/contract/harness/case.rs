@@ -10,7 +10,7 @@ use tokio::sync::Barrier;
 use tokio::task::JoinHandle;
 
 use super::*;
-use crate::support::{Deployment, Endpoint, Relays, eventually_within};
+use test_support::{Deployment, Endpoint, Relays, eventually_within};
 
 /// What the cases of one test share.
 pub(super) struct Site {

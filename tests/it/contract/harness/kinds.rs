@@ -3,7 +3,7 @@
 use redlatch::{Client, Owner};
 
 use super::Lock;
-use crate::support::Topology;
+use test_support::Topology;
 
 type Make = fn(&Client, &str) -> Lock;
 

@@ -21,7 +21,7 @@ pub use self::erased::{Call, Guard, Lease, Lock};
 pub use self::kinds::{KINDS, Kind};
 pub use self::puppet::Puppet;
 pub use self::run::{Plan, run, take_seats};
-pub use crate::support::{Raw, Topology, eventually, millis, secs, soon, within};
+pub use test_support::{Raw, Topology, eventually, millis, secs, soon, within};
 
 /// The clients' TTL, and so their waiter lease.
 pub const TTL: Duration = secs(1);

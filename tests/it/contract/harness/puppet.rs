@@ -3,7 +3,7 @@
 use redlatch::{Fence, Owner};
 
 use super::*;
-use crate::support::{Child, Endpoint, child};
+use test_support::{Child, Endpoint, child};
 
 pub(super) const ROLE: &str = "puppet";
 
@@ -79,7 +79,7 @@ impl Puppet {
 pub(super) async fn obey(args: &[String]) {
     let [endpoint, kind, name, ttl] = args else { panic!("{args:?}") };
     let kind = Kind::labelled(kind);
-    let builder = case::with_settings(endpoint.parse::<crate::support::Endpoint>().unwrap().builder(), kind);
+    let builder = case::with_settings(endpoint.parse::<test_support::Endpoint>().unwrap().builder(), kind);
     let client = builder.ttl(millis(ttl.parse().unwrap())).connect().await.unwrap();
     let lock = (kind.lock)(&client, name);
     let mut guards: Vec<Guard> = Vec::new();

@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::case::{Case, Site};
 use super::kinds::{KINDS, Kind};
 use super::{ErrorKind, LONG, Topology, fails, puppet, secs, within};
-use crate::support::{Deployment, child};
+use test_support::{Deployment, child};
 
 /// Most scenarios only wait, so two fit on a core. More would spoil their timing.
 static SEATS: LazyLock<u32> =

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::witnesses::ask;
+use crate::base::planted::is_planted;
 use crate::store::redis::transport::Settings;
 use crate::store::redis::transport::router::Transport;
 
@@ -38,7 +39,8 @@ impl Clocks {
 
     /// What to add to each lease, if anything.
     pub(crate) fn allowance(&self) -> Option<Duration> {
-        Some(self.spread().min(MAX_ALLOWANCE)).filter(|&spread| spread > NEGLIGIBLE)
+        Some(self.spread().min(MAX_ALLOWANCE))
+            .filter(|&spread| spread > NEGLIGIBLE && !is_planted("no-clock-allowance"))
     }
 }
 

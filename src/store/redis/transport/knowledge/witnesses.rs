@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use redis::{Cmd, ConnectionInfo, FromRedisValue, InfoDict};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::base::planted::is_planted;
 use crate::store::redis::transport::dial::{self, Source, untimed};
 use crate::store::redis::transport::node::{Endpoint, Node};
 use crate::store::redis::transport::profile::{self, Profile};
@@ -33,6 +34,9 @@ pub(in super::super) async fn consent(
     earliest: Instant,
 ) {
     sleep_until(earliest).await;
+    if is_planted("no-witnesses") {
+        return;
+    }
     loop {
         let is_sole_master = async {
             match &endpoint.source {
