@@ -3,13 +3,14 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use test_support::{Deployment, Topology};
+
 use crate::chart::Bar;
 use crate::contender::Contender::{self, Redlatch, Rslock};
 use crate::contender::Tuning;
 use crate::contender::{MAX_TTL, Session};
 use crate::load::{Load, warmed_up};
 use crate::report::{ROUNDS, median, row, table, times, whole};
-use test_support::{Deployment, Topology};
 
 async fn seasoned(masters: usize) -> Deployment {
     let deployment = Deployment::start(Topology::Redlock(masters)).await;

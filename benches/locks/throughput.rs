@@ -1,12 +1,13 @@
 //! Critical sections a second on one server, and on a cluster.
 
+use test_support::{Deployment, Topology};
+
 use crate::chart::Bar;
 use crate::contender::Contender::{self, *};
 use crate::contender::Tuning;
 use crate::load::{Load, Measured, Rig, Rounds};
 use crate::report::{row, table, times, whole};
 use crate::server::Bench;
-use test_support::{Deployment, Topology};
 
 /// `results` are redlatch's, then its three rivals'.
 fn bar(work: &str, bench: &Bench, results: &[Rounds]) -> Bar {

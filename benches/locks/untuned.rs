@@ -8,12 +8,12 @@ use futures_util::future::join_all;
 use redlatch::recipes::{Bytes, Reservation, Submission};
 use redlatch::testing::Server;
 use redlatch::{Builder, Client};
+use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, secs};
 use tokio::time::sleep;
 
 use crate::contender::connection;
 use crate::race::{COLUMNS, Runner, compare, id_of};
 use crate::report::{row, table};
-use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, secs};
 
 const TASKS: usize = 64;
 /// The results and the reservations of a whole run take less than half of this.

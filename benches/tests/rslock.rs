@@ -1,7 +1,6 @@
 //! The real rslock, on one server and as a Redlock.
 
 use rslock::LockManager;
-
 use test_support::{Deployment, Topology, assert_notices_release, millis, secs};
 
 async fn on_each_topology(test: impl AsyncFn(redlatch::Lock, LockManager)) {

@@ -1,7 +1,7 @@
 //! Tells a holder when somebody else wants its lock. `retain_for` and `wanted()` both rest on that.
 //!
 //! The hold asks the store whether anybody waits, and leaves word that it is to be sent a message when somebody does. It
-//! asks again at a third of the waiter lease, since a message may be lost and a client of the first release sends none.
+//! asks again at a third of the waiter lease, since a message may be lost.
 
 use std::future::pending;
 use std::sync::{Arc, Weak};

@@ -190,9 +190,7 @@ fn move_from_ticket(engine: &Arc<Engine>, hold: &Detached) -> Result<Move> {
     if key.prefix() != prefix {
         return Err(Error::invalid(format!("the ticket is for the prefix {:?}, not {prefix:?}", key.prefix())));
     }
-    // In a ticket from an earlier release, rounding may have left `min_hold` just above `max_hold`.
-    let min_hold = options.min_hold.map(|min| options.max_hold.map_or(min, |max| min.min(max)));
-    let options = Options { ttl: Some(*ttl), min_hold, ..options.clone() };
+    let options = Options { ttl: Some(*ttl), ..options.clone() };
     let spec = Spec::new(engine, engine.key(key.name())?, role.clone(), options)?;
     let mut from = TokenGuard::new(WorkGuard::new(engine), spec.clone());
     from.id = hold.token;

@@ -141,7 +141,7 @@ impl<K: Kind> Lease<K> {
     /// holder can work for as long as it is in nobody's way. A `try_lock` does not count. Cancelling it has no effect.
     ///
     /// It is a hint: the waiter may have left since. As a rule it comes with one message. Without messages, or for a
-    /// waiter of the first release or of Redisson's, it takes up to a third of a [waiter
+    /// waiter of Redisson's, it takes up to a third of a [waiter
     /// lease](crate::Builder::waiter_lease). From the first call on, the hold asks Redis that often.
     ///
     /// ```

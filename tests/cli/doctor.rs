@@ -1,9 +1,9 @@
 //! `doctor`, on servers with each fault that it looks for.
 
 use redlatch::testing::Relay;
+use test_support::{Deployment, Raw, Topology};
 
 use super::*;
-use test_support::{Deployment, Raw, Topology};
 
 async fn doctor(urls: &[String]) -> Ended {
     let options = urls.iter().flat_map(|url| ["--url", url]);

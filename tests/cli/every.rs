@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use super::*;
 use test_support::{Raw, millis, secs};
+
+use super::*;
 
 /// So long that the test does not meet the end of one.
 const PERIOD: &str = "--every 365d";

@@ -1,9 +1,9 @@
 //! `status`, `list` and `release`.
 
 use serde_json::{Value, json};
+use test_support::{Deployment, Raw, Topology};
 
 use super::*;
-use test_support::{Deployment, Raw, Topology};
 
 async fn json_of(url: &str, args: &[&str]) -> Value {
     serde_json::from_str(&redlatch(url, args).await.success()).unwrap()

@@ -5,9 +5,8 @@ use std::process::{Output, Stdio};
 
 use redlatch::testing::Server;
 use serde_json::Value;
-use tokio::process::Command;
-
 use test_support::{Raw, eventually, secs, server_and_client, within};
+use tokio::process::Command;
 
 const REDLATCH: &str = env!("CARGO_BIN_EXE_redlatch");
 const UNAVAILABLE: i32 = 69;
@@ -27,20 +26,20 @@ fn on(server: &Server, args: &[&str]) -> Command {
 }
 
 /// No flag lengthens the request timeout, so a crowded machine can rightly make Redis unavailable for a moment.
-async fn finish(command: &mut Command) -> Output {
+async fn finish(command: &mut Command, expected: i32) -> Output {
     let mut tries = 0;
     loop {
         let ended = within(secs(120), "the command ends", command.spawn().unwrap().wait_with_output());
         let output = ended.await.unwrap();
         tries += 1;
-        if output.status.code() != Some(UNAVAILABLE) || tries == MOST_TRIES {
+        if output.status.code() != Some(UNAVAILABLE) || expected == UNAVAILABLE || tries == MOST_TRIES {
             return output;
         }
     }
 }
 
 async fn printed(mut command: Command) -> String {
-    let output = finish(&mut command).await;
+    let output = finish(&mut command, 0).await;
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -81,7 +80,7 @@ async fn each_outcome_has_its_exit_code() {
         (0, "forget of a key with no record", on(&server, &["forget", "none"])),
         (0, "doctor has only warnings", on(&server, &["doctor"])),
     ] {
-        assert_eq!(finish(&mut command).await.status.code(), Some(code), "{case}");
+        assert_eq!(finish(&mut command, code).await.status.code(), Some(code), "{case}");
     }
 }
 

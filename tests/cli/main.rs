@@ -24,10 +24,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use redlatch::Client;
 use redlatch::testing::Server;
+use test_support::{eventually, server_and_client, soon};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
-
-use test_support::{eventually, server_and_client, soon};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_redlatch");
 

@@ -1,9 +1,9 @@
 //! `status --recipe` and `list --recipe`.
 
 use serde_json::{Value, json};
+use test_support::{Deployment, Topology, secs};
 
 use super::*;
-use test_support::{Deployment, Topology, secs};
 
 #[tokio::test]
 async fn stocks_values_and_submissions_are_shown_on_request() {

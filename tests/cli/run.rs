@@ -7,11 +7,11 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use redlatch::testing::Server;
+use test_support::{Deployment, Raw, Topology, millis, secs};
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 
 use super::*;
-use test_support::{Deployment, Raw, Topology, millis, secs};
 
 /// Holds the lock until its input is closed.
 const HOLD: &str = "echo ${REDLATCH_FENCE-none}; cat";

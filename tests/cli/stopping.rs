@@ -2,9 +2,9 @@
 
 use nix::sys::signal::Signal;
 use redlatch::testing::{Direction, Flow, Relay};
+use test_support::{Raw, secs, within};
 
 use super::*;
-use test_support::{Raw, secs, within};
 
 /// Prints its own process id and its child's. Only KILL ends them.
 const STUBBORN: &str = "trap '' TERM; sleep 60 & trap 'echo term' TERM; echo $$ $!; wait; wait";

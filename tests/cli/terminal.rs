@@ -1,9 +1,9 @@
 //! `run` under an interactive shell, on a real terminal that `script` provides.
 
+use test_support::{PATIENCE, Raw};
 use tokio::io::AsyncWriteExt;
 
 use super::*;
-use test_support::{PATIENCE, Raw};
 
 const PROMPT: &str = "prompt> ";
 const CTRL_C: &str = "\x03";

@@ -2,10 +2,10 @@
 
 use redlatch::{Guard, Owner};
 use serde_json::Value;
+use test_support::{Deployment, Raw, Topology};
 use tokio::task::JoinSet;
 
 use super::*;
-use test_support::{Deployment, Raw, Topology};
 
 /// Holds `name`, with so many tasks behind the holder.
 async fn crowd(client: &Client, name: &str, waiters: usize) -> (Guard, JoinSet<redlatch::Result<Guard>>) {

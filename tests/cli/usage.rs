@@ -98,13 +98,14 @@ async fn a_password_for_a_server_that_has_none_is_77() {
 #[tokio::test]
 async fn a_connection_string_in_the_place_of_another_argument_is_not_repeated() {
     let (server, client) = server_and_client().await;
-    for secret in [
+    let secrets = [
         "redis://:hunter2@127.0.0.1",
         "'REDIS://app:a\"b\thunter2@127.0.0.1'\n",
         "unix:///nowhere?pass=hunter2",
         "127.0.0.1:6380,Password=hunter2,ssl=True",
         "app:hunter2@127.0.0.1:6379",
-    ] {
+    ];
+    let is_never_shown = async |secret| {
         let _held = client.mutex(secret).lock().await.unwrap();
         for line in [
             "*",
@@ -126,7 +127,8 @@ async fn a_connection_string_in_the_place_of_another_argument_is_not_repeated() 
             let ended = redlatch(&server.url(), &args).await;
             assert!(!format!("{ended:?}").contains("hunter2"), "{args:?}: {ended:?}");
         }
-    }
+    };
+    futures_util::future::join_all(secrets.map(is_never_shown)).await;
     for name in ["user:ada@example.com", "https://example.com/a?b=c"] {
         assert_eq!(redlatch(&server.url(), &["status", name]).await.success(), format!("{name} is free\n"));
     }

@@ -1,7 +1,8 @@
 //! Settings from `REDLATCH_*` variables.
 
-use super::*;
 use test_support::{Deployment, Raw, Topology};
+
+use super::*;
 
 /// `REDIS_URL` leads nowhere.
 async fn with(vars: &[(&str, &str)], args: &[&str]) -> Ended {

@@ -7,7 +7,6 @@ use std::thread;
 use redlatch::blocking::{Client, Guard};
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{ErrorKind, LossReason, Owner};
-
 use test_support::{Deployment, PATIENCE, Raw, Topology, eventually, millis, secs, soon};
 
 /// Runs `work` on a thread that has no runtime.

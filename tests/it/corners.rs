@@ -5,7 +5,6 @@ use std::pin::pin;
 use futures_util::poll;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind, Owner, Redlock};
-
 use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
 
 async fn server() -> Server {

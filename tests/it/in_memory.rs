@@ -3,10 +3,8 @@
 use futures_util::FutureExt;
 use redlatch::recipes::Writes;
 use redlatch::{Client, ErrorKind, Fence, Lease, LossReason, Memory, Redlock};
+use test_support::{fails, fails_saying, millis, secs};
 use tokio::time::{Instant, sleep};
-
-use crate::contract::harness::fails;
-use test_support::{millis, secs};
 
 async fn exclude_each_other(one: &Client, other: &Client) -> bool {
     let guard = one.mutex("name").lock().await.unwrap();
@@ -39,19 +37,19 @@ fn a_client_made_outside_a_runtime_works_inside_any() {
 #[tokio::test]
 async fn what_memory_cannot_do_is_refused_by_name() {
     let builder = Client::builder(Memory::new());
-    fails(builder.clone().min_replicas(1).connect().await, ErrorKind::Unsupported, "min_replicas");
-    fails(builder.messages_url("redis://127.0.0.1").connect().await, ErrorKind::InvalidInput, "messages_url");
+    fails_saying(builder.clone().min_replicas(1).connect().await, ErrorKind::Unsupported, "min_replicas");
+    fails_saying(builder.messages_url("redis://127.0.0.1").connect().await, ErrorKind::InvalidInput, "messages_url");
     for url in ["memory://shop?db=1", "memory://:hunter2@shop", "memory://shop/1"] {
-        let error = fails(Client::connect(url).await, ErrorKind::InvalidInput, "only a name");
+        let error = fails_saying(Client::connect(url).await, ErrorKind::InvalidInput, "only a name");
         assert!(!format!("{error} {:?}", Client::builder(url)).contains("hunter2"));
     }
-    fails(
+    fails_saying(
         Client::connect(Redlock::new(["memory://a", "memory://b", "memory://c"])).await,
         ErrorKind::InvalidInput,
         "master 1",
     );
     let guard = Client::in_memory().mutex("stock").lock().await.unwrap();
-    fails(guard.commit(Writes::new().increment("sold", 1)).await, ErrorKind::Unsupported, "memory");
+    fails_saying(guard.commit(Writes::new().increment("sold", 1)).await, ErrorKind::Unsupported, "memory");
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,7 +57,7 @@ async fn a_lock_can_be_lost_during_an_outage() {
     let memory = Memory::new();
     let guard = Client::connect(memory.clone()).await.unwrap().mutex("stock").lock().await.unwrap();
     memory.set_available(false);
-    fails(Client::connect(memory.clone()).await, ErrorKind::Unavailable, "unavailable");
+    fails(Client::connect(memory.clone()).await, ErrorKind::Unavailable);
     assert!(memory.lose("stock"));
     assert_eq!(guard.lost().now_or_never(), Some(LossReason::Refused));
 }

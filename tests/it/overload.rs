@@ -2,7 +2,6 @@
 
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind};
-
 use test_support::{millis, soon};
 
 #[tokio::test]

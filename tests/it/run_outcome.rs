@@ -3,7 +3,6 @@
 use std::time::SystemTime;
 
 use redlatch::{Client, ErrorKind, Lease, Memory};
-
 use test_support::{Raw, millis, secs, server_and_client};
 
 /// Does not yield, so the work cannot be dropped when its lease ends.

@@ -2,9 +2,8 @@
 
 use redlatch::testing::Server;
 use redlatch::{Client, Guard};
-use tokio::time::sleep;
-
 use test_support::{PATIENCE, Raw, millis, secs, soon};
+use tokio::time::sleep;
 
 /// The server logs every command, and has the script.
 async fn start() -> (Server, Client) {

@@ -1,7 +1,6 @@
 //! The fixtures themselves: a test is only as good as the faults that it really causes.
 
 use redis::Value;
-
 use test_support::{Deployment, Raw, Topology};
 
 async fn keys_are_where_the_deployment_says(topology: Topology) {

@@ -1,11 +1,10 @@
 //! `redlatch::testing::Relay`, between a bare socket and a real server.
 
 use redlatch::testing::{Direction, Flow, Relay, Server};
+use test_support::{Raw, eventually, millis, soon};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
-
-use test_support::{Raw, eventually, millis, soon};
 
 struct Socket(BufReader<TcpStream>);
 

@@ -6,11 +6,10 @@ use std::path::Path;
 
 use futures_util::future::join_all;
 use redlatch::testing::{Server, ServerBuilder};
-use tokio::net::{TcpStream, UdpSocket};
-use tokio::time::timeout;
-
 use test_support::docker::{containers, docker};
 use test_support::{Child, Raw, child, eventually, millis, soon};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::timeout;
 
 async fn is_listening(addr: SocketAddr) -> bool {
     TcpStream::connect(addr).await.is_ok()

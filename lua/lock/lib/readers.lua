@@ -29,7 +29,7 @@ local function is_reading(key, hold)
     if tonumber(redis.call('ZSCORE', key, string.sub(member, 2)) or 0) > now_ms() then
       return true
     end
-    -- A client of the first release leaves this member behind when it removes a dead hold.
+    -- This hold is dead. Without its member, the next look reaches the owner's other reads.
     redis.call('ZREM', key, member)
   end
   return false

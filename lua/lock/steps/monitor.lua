@@ -15,7 +15,7 @@ function steps.monitor(keys, token, lease, retains)
     rival = waiter_behind(keys.queue, rival.place)
   end
   local is_wanted = rival and rival.left > 0
-  -- One step tells only so many monitors, and a waiter of the first release tells none.
+  -- One step tells only so many monitors, so this holder may not have heard.
   if is_wanted then
     tell_monitors(keys, true)
   end

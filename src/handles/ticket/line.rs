@@ -11,7 +11,7 @@ use crate::engine::{Detached, Options, Spec};
 use crate::store::{Key, LockKind, Role, Token};
 
 const EMPTY: &str = "%";
-/// The first release would store these two holds wrongly, so they have kinds that it refuses.
+/// In a ticket, these two holds have kinds of their own.
 const OWNED_READ: &str = "owned-read";
 const RESIZABLE_SEMAPHORE: &str = "resizable-semaphore";
 

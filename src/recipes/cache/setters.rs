@@ -24,7 +24,7 @@ macro_rules! setters {
         /// Also keeps a fresh value in this process for up to so long, where a hit needs no request. The default is zero.
         ///
         /// This client's own changes show at once, and another client's as soon as its message arrives. If there is no
-        /// message, as from a client of the first release, a read may be this much out of date. The copies take
+        /// message, as behind twemproxy, a read may be this much out of date. The copies take
         /// [a bounded amount of memory](crate::Builder::local_cache_bytes).
         pub fn local_for(mut self, span: Duration) -> Self {
             self.options.local_for = span;

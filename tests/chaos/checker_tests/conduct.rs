@@ -1,9 +1,10 @@
 use std::fs;
 
-use crate::story::{Story, erased, failure, ms, mutex, request};
 use chaos::checker::Promise::{Cancellation, Errors, NoLeaks, Resending, Warning};
 use chaos::checker::check;
 use chaos::history::{self, Answer, CallId, Effect, Event, Failure, Mode, Request, Step, Style, Wait};
+
+use crate::story::{Story, erased, failure, ms, mutex, request};
 
 /// The guard was let go at 1100, and was then valid until 1200.
 fn after_a_hold(at: u64, event: impl FnOnce(CallId) -> Event) -> Story {

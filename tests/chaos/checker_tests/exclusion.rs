@@ -1,8 +1,9 @@
 use std::ops::Range;
 
-use crate::story::{Story, erased, ms, mutex, request, resumed};
 use chaos::checker::Promise::{Exclusion, Warning};
 use chaos::history::{Effect, Event, Mode, Request, Style};
+
+use crate::story::{Story, erased, ms, mutex, request, resumed};
 
 fn two_holds(first: Range<u64>, second: Range<u64>) -> Story {
     Story::new().with(|story| {

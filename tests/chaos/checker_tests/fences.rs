@@ -1,6 +1,7 @@
-use crate::story::{Story, erased, mutex, request, resumed};
 use chaos::checker::Promise::{Fences, Resending};
 use chaos::history::{Mode, Request, Style};
+
+use crate::story::{Story, erased, mutex, request, resumed};
 
 fn in_turn(first: Request, second: Request, fence: u64) -> Story {
     Story::new().with(|story| {

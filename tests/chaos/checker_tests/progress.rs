@@ -1,6 +1,7 @@
-use crate::story::{CALM, Story, failure, ms, mutex, request};
 use chaos::checker::Promise::{Progress, Resending};
 use chaos::history::{Answer, Effect, Event, Mode, Style};
+
+use crate::story::{CALM, Story, failure, ms, mutex, request};
 
 fn served_after(millis: u64) -> Story {
     Story::new().with(|story| _ = story.grant(1, mutex(), CALM - 10..CALM + millis, CALM + millis))

@@ -1,9 +1,10 @@
 use std::ops::Range;
 
-use crate::story::{CALM, Story, erased, failure, ms, request};
 use chaos::checker::Promise::{self, Batcher, Cache, Election, Errors, Idempotency, Jobs, Progress, Stock};
 use chaos::history::recipes::{Answer, CacheKey, Event, Order, Origin, Request, StockStep};
 use chaos::history::{self, CallId, Effect, Mode, Style};
+
+use crate::story::{CALM, Story, erased, failure, ms, request};
 
 const SUBMIT: Request = Request::Submit { key: 1, fingerprint: 0 };
 

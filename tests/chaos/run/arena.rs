@@ -3,10 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use clap::ValueEnum;
-
 use chaos::history::Setup;
 use chaos::workload::LONGEST_LEASE;
+use clap::ValueEnum;
 use test_support::{Deployment, Topology, millis, secs};
 
 pub const PREFIX: &str = "lock:";

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use chaos::history::Event;
 use redis::RedisResult;
 use redlatch::testing::Server;
+use test_support::{Deployment, Raw, millis};
 use tokio::time::sleep;
 
 use crate::journal::Journal;
-use chaos::history::Event;
-use test_support::{Deployment, Raw, millis};
 
 /// Counted rather than timed, so that a busy machine gets longer. It is several of the longest leases.
 const LOOKS_FOR_LEFTOVERS: usize = 100;

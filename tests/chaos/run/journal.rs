@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use nix::time::{ClockId, clock_gettime};
-use tokio::time::sleep;
-
 use chaos::history::{EXTENSION, Effect, Event, Fault, Process, Record, Time};
+use nix::time::{ClockId, clock_gettime};
 use test_support::millis;
+use tokio::time::sleep;
 
 pub fn now() -> Time {
     clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap().into()

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use chaos::history::{Event, NEMESIS};
 use fastrand::Rng;
 use futures_util::future::join_all;
+use test_support::secs;
 
 use crate::arena::Arena;
 use crate::journal::Journal;
 use crate::worker::Seat;
 use crate::{Args, census, nemesis};
-use chaos::history::{Event, NEMESIS};
-use test_support::secs;
 
 pub const WORKERS: u32 = 3;
 const SHORTEST_STORM: Duration = secs(5);

@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
+use redlatch::kind::Kind;
+use redlatch::simulation::connect;
+use redlatch::{Client, Lock, Owner};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::world::World;
 use super::{on_a_paused_clock, setup};
-use redlatch::kind::Kind;
-use redlatch::simulation::connect;
-use redlatch::{Client, Lock, Owner};
 
 const FEW: usize = 16;
 const MANY: usize = 100 * FEW;

@@ -12,17 +12,17 @@ mod world;
 use std::ops::Range;
 use std::time::Duration;
 
+use chaos::checker::{self, Tally};
+use chaos::history::{Event, NEMESIS, Record, Setup};
+use chaos::workload;
 use fastrand::Rng;
 use futures_util::future::join_all;
+use redlatch::simulation::DEFAULT_RESTART_GRACE;
 use tokio::runtime;
 use tokio::time::sleep;
 
 use self::process::Process;
 use self::world::World;
-use chaos::checker::{self, Tally};
-use chaos::history::{Event, NEMESIS, Record, Setup};
-use chaos::workload;
-use redlatch::simulation::DEFAULT_RESTART_GRACE;
 
 const DEFAULT_SEEDS: Range<u64> = 0..48;
 const WORKERS: u32 = 3;

@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chaos::history::Effect;
 use fastrand::Rng;
 use futures_util::future::{join, join_all};
+use redlatch::simulation::Fault;
 use tokio::time::{Instant, sleep};
 
 use super::process::Process;
 use super::world::World;
 use super::{Scenario, Size, WORKERS};
-use chaos::history::Effect;
-use redlatch::simulation::Fault;
 
 const NETWORK_FAULTS: [Fault; 8] = [
     Fault::Delay,

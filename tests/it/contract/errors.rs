@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redlatch::Builder;
+use test_support::{Endpoint, Port};
 use tracing::instrument::WithSubscriber;
 
 use super::harness::*;
-use test_support::{Endpoint, Port};
 
 // These open dozens of connections at once.
-everywhere! { Plan::EVERY_KIND.heavy() =>
-    a_refusal_names_its_cause,
-    a_full_server_still_renews_and_releases,
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    a_refusal_names_its_cause: standalone pool cluster redlock | sentinel,
+    a_full_server_still_renews_and_releases: standalone redlock | pool sentinel cluster,
 }
-everywhere! { Plan::EVERY_KIND =>
-    a_frozen_or_dead_server_is_unavailable,
-    waits_and_leases_are_independent,
-    foreign_data_is_left_alone,
+scenarios! { Plan::EVERY_KIND =>
+    a_frozen_or_dead_server_is_unavailable: standalone pool sentinel cluster redlock,
+    waits_and_leases_are_independent: standalone | pool sentinel cluster redlock,
+    foreign_data_is_left_alone: standalone redlock | pool sentinel cluster,
 }
 
 const TIMEOUT: Duration = millis(1200);
@@ -51,9 +51,9 @@ async fn every_call_fails(locks: &[Lock; 3], kind: ErrorKind, words: &str) -> re
     );
     // Only an outage is worth riding out.
     assert_eq!(started.elapsed() >= 2 * TIMEOUT, kind == ErrorKind::Unavailable, "{waited:?}");
-    fails(tried, kind, words);
-    fails(timed, kind, words);
-    fails(waited, kind, words)
+    fails_saying(tried, kind, words);
+    fails_saying(timed, kind, words);
+    fails_saying(waited, kind, words)
 }
 
 async fn a_frozen_or_dead_server_is_unavailable(case: Case) {
@@ -89,7 +89,7 @@ async fn a_refusal_names_its_cause(case: Case) {
     case.together_run(&["CONFIG", "SET", "requirepass", "right"]).await;
     let endpoint = case.deployment().endpoint().to_string().replace("://", "://:hunter2@");
     let builder = case.builder_for(&endpoint.parse::<Endpoint>().unwrap());
-    fails(builder.clone().connect().await, ErrorKind::Denied, "password");
+    fails_saying(builder.clone().connect().await, ErrorKind::Denied, "password");
     let locks = impatient_locks(&case, builder);
     let error = every_call_fails(&locks, ErrorKind::Denied, "password").await;
     assert!(!format!("{error} {error:?} {locks:?}").contains("hunter2"));
@@ -107,7 +107,7 @@ async fn a_full_server_still_renews_and_releases(case: Case) {
         // Here a retry follows a release, and may share its call. The grant must then be real.
         match within(TIMEOUT + SLACK, "try_lock", others[0].try_lock()).await {
             Ok(Some(_guard)) => assert_eq!(other.status().await.holders.len(), 1),
-            refused => drop(fails(refused, ErrorKind::Unavailable, "memory")),
+            refused => drop(fails_saying(refused, ErrorKind::Unavailable, "memory")),
         }
     };
     join!(refusals, lasts(&guard, TTL * 3 / 2));
@@ -127,12 +127,12 @@ async fn waits_and_leases_are_independent(case: Case) {
     case.all_set().await;
     let (client, network) = case.relayed().await;
     network.set(Direction::Replies, Flow::Delay(millis(300)));
-    fails(case.lock(&client).ttl(millis(200)).try_lock().await, ErrorKind::Unavailable, "");
+    fails(case.lock(&client).ttl(millis(200)).try_lock().await, ErrorKind::Unavailable);
     case.is_freed().await;
 
     for ttl in [Duration::ZERO, Duration::MAX] {
         let lock = case.lock(&case.observer()).ttl(ttl);
-        fails(lock.lock().await, ErrorKind::InvalidInput, "ttl must be 50 ms to");
+        fails_saying(lock.lock().await, ErrorKind::InvalidInput, "ttl must be 50 ms to");
     }
 }
 

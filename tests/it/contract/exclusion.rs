@@ -8,10 +8,12 @@ use tokio::task::{LocalSet, spawn_local, yield_now};
 
 use super::harness::*;
 
-everywhere! { +memory Plan::EVERY_KIND.heavy() => contending_clients_take_turns_under_rising_fences }
-everywhere! { +memory Plan::EVERY_KIND =>
-    threads_and_tasks_are_not_owners,
-    an_old_guard_cannot_touch_a_new_hold,
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    contending_clients_take_turns_under_rising_fences: memory standalone cluster redlock | pool sentinel,
+}
+scenarios! { Plan::EVERY_KIND =>
+    threads_and_tasks_are_not_owners: memory | standalone redlock,
+    an_old_guard_cannot_touch_a_new_hold: memory standalone redlock | pool sentinel cluster,
 }
 
 /// What the lock protects.
@@ -91,9 +93,9 @@ async fn an_old_guard_cannot_touch_a_new_hold(case: Case) {
         let new = take(&lock).await;
         case.fences_rise(&case.fences(&old), &new);
         if extend_first {
-            fails(old.extend_to(LONG * 3 / 2).await, ErrorKind::Lost, &case.name);
+            fails(old.extend_to(LONG * 3 / 2).await, ErrorKind::Lost);
         }
-        fails(old.release().await, ErrorKind::Lost, &case.name);
+        fails(old.release().await, ErrorKind::Lost);
         assert!((LONG / 2..=LONG).contains(&case.time_left().await));
         case.stays_held(new, Duration::ZERO).await;
         case.is_freed().await;

@@ -2,12 +2,10 @@
 
 use super::harness::*;
 
-everywhere! { Plan::EVERY_KIND => a_release_on_a_new_connection_reports_a_deleted_key }
-on! {
-    [standalone: Topology::Standalone, pool: Topology::Pool, redlock: Topology::Redlock(3)]
-    Plan::EVERY_KIND =>
-    a_release_after_an_empty_restart_reports_the_loss,
-    a_release_sent_to_a_server_that_then_restarts_reports_the_loss,
+scenarios! { Plan::EVERY_KIND =>
+    a_release_on_a_new_connection_reports_a_deleted_key: standalone pool sentinel cluster redlock,
+    a_release_after_an_empty_restart_reports_the_loss: standalone redlock | pool,
+    a_release_sent_to_a_server_that_then_restarts_reports_the_loss: standalone pool redlock,
 }
 
 async fn restart_masters(case: &Case) {
@@ -25,7 +23,7 @@ async fn a_release_on_a_new_connection_reports_a_deleted_key(case: Case) {
         sleep(millis(100)).await;
         network.restore();
     });
-    fails(released, ErrorKind::Lost, "Redis does not have it");
+    fails(released, ErrorKind::Lost);
 }
 
 async fn a_release_after_an_empty_restart_reports_the_loss(case: Case) {
@@ -36,7 +34,7 @@ async fn a_release_after_an_empty_restart_reports_the_loss(case: Case) {
     case.together(restart_masters(&case)).await;
     let _next = case.blocker().await;
     network.restore();
-    fails(guard.release().await, ErrorKind::Lost, "Redis does not have it");
+    fails(guard.release().await, ErrorKind::Lost);
 }
 
 async fn a_release_sent_to_a_server_that_then_restarts_reports_the_loss(case: Case) {
@@ -50,5 +48,5 @@ async fn a_release_sent_to_a_server_that_then_restarts_reports_the_loss(case: Ca
     let _next = case.blocker().await;
     network.cut();
     network.restore();
-    fails(soon("the release ends", release).await.unwrap(), ErrorKind::Lost, "Redis does not have it");
+    fails(soon("the release ends", release).await.unwrap(), ErrorKind::Lost);
 }

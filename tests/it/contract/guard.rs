@@ -7,8 +7,10 @@ use tokio::sync::oneshot;
 
 use super::harness::*;
 
-in_memory! { Plan::EVERY_KIND => run_gives_the_work_or_drops_it }
-everywhere! { +memory Plan::EVERY_KIND => views_follow_the_guard }
+scenarios! { Plan::EVERY_KIND =>
+    run_gives_the_work_or_drops_it: memory,
+    views_follow_the_guard: memory standalone | redlock,
+}
 
 async fn run_gives_the_work_or_drops_it(case: Case) {
     let lock = case.lock(&case.client().await);
@@ -31,17 +33,17 @@ async fn run_gives_the_work_or_drops_it(case: Case) {
         .boxed()
     });
     let (outcome, ()) = join!(soon("run ends", endless), case.delete_keys());
-    fails(outcome, ErrorKind::Lost, &case.name);
+    fails(outcome, ErrorKind::Lost);
     assert!(dropped.now_or_never().is_some(), "the work goes on");
 
     // The work finishes, and only the release finds out that it was not protected.
     let guard = win(&lock.clone().ttl(LONG)).await;
     case.delete_keys().await;
-    fails(guard.run(|_| async { 7 }.boxed()).await, ErrorKind::Lost, &case.name);
+    fails(guard.run(|_| async { 7 }.boxed()).await, ErrorKind::Lost);
 
     let expired = win(&lock.ttl(TTL / 2).renew(false)).await;
     soon("lost", expired.lost()).await;
-    fails(expired.run(|_| panic!("the work began")).await, ErrorKind::Lost, &case.name);
+    fails(expired.run(|_| panic!("the work began")).await, ErrorKind::Lost);
 }
 
 async fn views_follow_the_guard(case: Case) {

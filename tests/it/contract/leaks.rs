@@ -1,12 +1,16 @@
 //! Redis keeps nothing for ever, and nothing outside the prefix.
 
 use futures_util::stream::{self, StreamExt};
-
-use super::harness::*;
 use test_support::slot_of;
 
-everywhere! { Plan::EVERY_KIND => every_key_expires_and_is_under_the_prefix }
-everywhere! { Plan::EVERY_KIND.heavy() => keys_follow_locks_in_use_not_names_ever_used }
+use super::harness::*;
+
+scenarios! { Plan::EVERY_KIND =>
+    every_key_expires_and_is_under_the_prefix: standalone cluster redlock | pool sentinel,
+}
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    keys_follow_locks_in_use_not_names_ever_used: standalone | pool sentinel cluster redlock,
+}
 
 async fn all_keys_expire(case: &Case) {
     for master in case.masters() {

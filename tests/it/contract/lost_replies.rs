@@ -1,12 +1,15 @@
 //! Any request may run twice, or late.
 
-use super::harness::*;
 use test_support::Relays;
 
-everywhere! { Plan::EVERY_KIND =>
-    a_request_that_runs_twice_counts_once,
+use super::harness::*;
+
+scenarios! { Plan::EVERY_KIND =>
+    a_request_that_runs_twice_counts_once: standalone pool sentinel cluster redlock,
 }
-everywhere! { Plan::EVERY_KIND.heavy() => stale_traffic_fools_nobody }
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    stale_traffic_fools_nobody: standalone redlock | pool sentinel cluster,
+}
 
 /// Runs a call whose first reply is discarded, along with its connection.
 async fn losing_its_reply<T>(case: &Case, network: &Relays, call: impl Future<Output = T>) -> T {
@@ -55,7 +58,7 @@ async fn stale_traffic_fools_nobody(case: Case) {
 async fn a_late_acquire(case: Case) {
     let (client, network) = case.relayed().await;
     network.set(Direction::Requests, Flow::Hold);
-    fails(case.lock(&client).try_lock().await, ErrorKind::Unavailable, "");
+    fails(case.lock(&client).try_lock().await, ErrorKind::Unavailable);
     network.restore();
     sleep(TTL + SLACK).await;
     assert!(case.has_no_key().await, "a stray key outlasted its lease");

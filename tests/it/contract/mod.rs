@@ -1,9 +1,7 @@
 //! What every kind of lock promises on every topology, and in memory.
 //!
-//! A scenario is written once, against a [`Case`](harness::Case). Each test starts one deployment and
-//! plays one scenario there for all kinds at once, each with its own clients and prefix.
-//!
-//! A new kind is a line in `harness::KINDS`, and a new topology is a line in `harness::everywhere`.
+//! A scenario is written once, against a [`Case`](harness::Case). Each test plays one scenario on one deployment for all
+//! kinds at once, each with its own clients and prefix. A new kind is a line in `harness::KINDS`.
 
 pub mod harness;
 

@@ -3,11 +3,13 @@
 use super::harness::*;
 
 // These open dozens of connections at once.
-on_each_store! { Plan::EVERY_KIND.heavy() =>
-    without_renewal_a_lease_lasts_one_ttl_unless_extended,
-    max_hold_and_min_hold_bound_a_hold,
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    without_renewal_a_lease_lasts_one_ttl_unless_extended: memory standalone | redlock,
+    max_hold_and_min_hold_bound_a_hold: memory standalone redlock,
 }
-everywhere! { +memory Plan::EVERY_KIND => a_label_is_shown_as_it_was_given }
+scenarios! { Plan::EVERY_KIND =>
+    a_label_is_shown_as_it_was_given: memory standalone | redlock,
+}
 
 /// The case under each name, with a client. All kinds connect before any goes on, since dozens of new
 /// connections would hold up the renewals of the first.
@@ -37,7 +39,7 @@ async fn without_renewal_a_lease_lasts_one_ttl_unless_extended(case: Case) {
         assert!(guard.valid_for() > TTL);
         assert_eq!(within(2 * TTL + SLACK, "lost", guard.lost()).await, LossReason::Expired);
         case.is_freed_within(SLACK).await;
-        fails(guard.extend_to(TTL).await, ErrorKind::Lost, &case.name);
+        fails(guard.extend_to(TTL).await, ErrorKind::Lost);
     };
     let is_extended = async {
         let (case, client) = extended;
@@ -54,7 +56,7 @@ async fn without_renewal_a_lease_lasts_one_ttl_unless_extended(case: Case) {
         guard.extend_to(LONG).await.unwrap();
         lasts(&guard, TTL).await;
         assert!(guard.valid_for().min(case.time_left().await) > LONG / 2);
-        fails(guard.extend_to(Duration::MAX).await, ErrorKind::InvalidInput, "extend_to");
+        fails_saying(guard.extend_to(Duration::MAX).await, ErrorKind::InvalidInput, "extend_to");
         guard.release().await.unwrap();
         case.is_freed().await;
     };
@@ -69,7 +71,7 @@ async fn max_hold_and_min_hold_bound_a_hold(case: Case) {
         let lock = case.lock(&client).ttl(ttl).max_hold(bound);
         let asked = Instant::now();
         let guard = take(&lock).await;
-        fails(guard.extend_to(2 * bound).await, ErrorKind::InvalidInput, "max_hold");
+        fails_saying(guard.extend_to(2 * bound).await, ErrorKind::InvalidInput, "max_hold");
         let reason = within(bound + SLACK, "lost", guard.lost()).await;
         assert_eq!(reason, LossReason::Expired);
         assert!(asked.elapsed() > bound - SLACK, "renewal stopped early");

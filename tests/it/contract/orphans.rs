@@ -9,11 +9,11 @@ use tokio::task::spawn_blocking;
 
 use super::harness::*;
 
-everywhere! { Plan::EVERY_KIND =>
-    calls_may_be_dropped_at_every_await,
-    a_guard_may_be_dropped_anywhere,
+scenarios! { Plan::EVERY_KIND =>
+    calls_may_be_dropped_at_every_await: standalone pool redlock | sentinel cluster,
+    a_guard_may_be_dropped_anywhere: standalone | pool sentinel cluster redlock,
+    a_waiter_cancelled_as_it_is_granted_passes_the_lock_on: memory standalone pool redlock | sentinel cluster,
 }
-everywhere! { +memory Plan::EVERY_KIND => a_waiter_cancelled_as_it_is_granted_passes_the_lock_on }
 
 const DELAY: Duration = millis(30);
 

@@ -4,15 +4,15 @@ use futures_util::FutureExt;
 
 use super::harness::*;
 
-in_memory! { Plan::EVERY_KIND =>
-    an_outage_across_one_renewal_is_survived,
-    a_long_outage_ends_the_lease_before_the_hold,
-    calls_fail_when_their_time_is_up_and_a_waiter_rides_it_out,
-    a_lock_that_is_lost_is_over_at_once_and_goes_to_the_next_waiter,
-    a_lease_that_runs_out_is_succeeded_at_its_expiry,
-    calls_may_be_dropped_at_every_await,
-    a_wait_that_times_out_has_left_the_queue,
-    shutdown_turns_waiters_away_and_waits_for_guards,
+scenarios! { Plan::EVERY_KIND =>
+    an_outage_across_one_renewal_is_survived: memory,
+    a_long_outage_ends_the_lease_before_the_hold: memory,
+    calls_fail_when_their_time_is_up_and_a_waiter_rides_it_out: memory,
+    a_lock_that_is_lost_is_over_at_once_and_goes_to_the_next_waiter: memory,
+    a_lease_that_runs_out_is_succeeded_at_its_expiry: memory,
+    calls_may_be_dropped_at_every_await: memory,
+    a_wait_that_times_out_has_left_the_queue: memory,
+    shutdown_turns_waiters_away_and_waits_for_guards: memory,
 }
 
 async fn set_available(case: &Case, available: bool) {
@@ -51,11 +51,11 @@ async fn calls_fail_when_their_time_is_up_and_a_waiter_rides_it_out(case: Case) 
     let (hasty, patient) = (connect(5 * TTL).await, connect(LONG).await);
     set_available(&case, false).await;
     let (started, waiter) = (Instant::now(), spawn(patient.lock()));
-    fails(hasty.try_lock().await, ErrorKind::Unavailable, "unavailable");
+    fails(hasty.try_lock().await, ErrorKind::Unavailable);
     assert_eq!(started.elapsed(), TTL);
-    fails(hasty.try_lock_for(2 * TTL).await, ErrorKind::Unavailable, "unavailable");
+    fails(hasty.try_lock_for(2 * TTL).await, ErrorKind::Unavailable);
     assert_eq!(started.elapsed(), 3 * TTL);
-    fails(hasty.lock().await, ErrorKind::Unavailable, "unavailable");
+    fails(hasty.lock().await, ErrorKind::Unavailable);
     assert_eq!(started.elapsed(), 8 * TTL);
     set_available(&case, true).await;
     case.stays_held(within(millis(201), "it wins", waiter).await.unwrap().unwrap(), TTL).await;
@@ -69,7 +69,7 @@ async fn a_lock_that_is_lost_is_over_at_once_and_goes_to_the_next_waiter(case: C
     assert_eq!(guard.lost().now_or_never(), Some(LossReason::Refused));
     let next = waiter.wins_within(millis(1)).await;
     case.fences_rise(&case.fences(&guard), &next);
-    fails(guard.release().await, ErrorKind::Lost, &case.name);
+    fails(guard.release().await, ErrorKind::Lost);
     case.stays_held(next, TTL).await;
     assert!(!memory.lose(&case.name));
 }
@@ -104,7 +104,7 @@ async fn shutdown_turns_waiters_away_and_waits_for_guards(case: Case) {
     let waiter = case.enqueue(&case.rival(&client).ttl(LONG)).await;
     let mut shutdown = client.shutdown().boxed();
     drive_until(&mut shutdown, lasts(&guard, 10 * TTL)).await;
-    fails(waiter.ends_within(Duration::ZERO).await, ErrorKind::Closed, "shut down");
+    fails(waiter.ends_within(Duration::ZERO).await, ErrorKind::Closed);
     drop(guard);
     within(millis(5), "shutdown", shutdown).await;
     assert_eq!(case.residue().await, [""; 0]);

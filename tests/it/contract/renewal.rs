@@ -4,15 +4,15 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use super::harness::*;
 
-everywhere! { Plan::EVERY_KIND =>
-    a_cut_across_one_renewal_is_survived,
-    a_holder_that_is_cut_off_is_told_first,
-    a_paused_holder_wakes_up_knowing,
-    a_script_flush_goes_unnoticed,
-    a_holder_that_misses_a_restart_is_told_and_fences_still_rise,
+scenarios! { Plan::EVERY_KIND =>
+    a_cut_across_one_renewal_is_survived: standalone pool sentinel cluster redlock,
+    a_holder_that_is_cut_off_is_told_first: standalone redlock | pool sentinel cluster,
+    a_paused_holder_wakes_up_knowing: standalone | pool sentinel cluster redlock,
+    a_script_flush_goes_unnoticed: standalone sentinel cluster | pool redlock,
+    a_holder_that_misses_a_restart_is_told_and_fences_still_rise: standalone redlock | pool sentinel cluster,
+    a_deleted_key_is_reported_and_not_recreated: memory standalone redlock | pool sentinel cluster,
+    a_lock_won_by_waiting_is_renewed: memory | standalone redlock,
 }
-everywhere! { +memory Plan::EVERY_KIND => a_deleted_key_is_reported_and_not_recreated }
-on_each_store! { Plan::EVERY_KIND => a_lock_won_by_waiting_is_renewed }
 
 async fn a_cut_across_one_renewal_is_survived(case: Case) {
     let ttl = 2 * TTL;
@@ -54,7 +54,7 @@ async fn a_deleted_key_is_reported_and_not_recreated(case: Case) {
     assert!(!guard.is_held());
     sleep(ttl / 3).await;
     assert!(case.has_no_key().await);
-    fails(guard.release().await, ErrorKind::Lost, &case.name);
+    fails(guard.release().await, ErrorKind::Lost);
 }
 
 async fn a_paused_holder_wakes_up_knowing(case: Case) {

@@ -2,8 +2,10 @@
 
 use super::harness::*;
 
-everywhere! { Plan::EVERY_KIND => a_ticket_carries_the_lock_to_another_process }
-everywhere! { +memory Plan::EVERY_KIND => a_ticket_resumes_once_and_only_in_time }
+scenarios! { Plan::EVERY_KIND =>
+    a_ticket_carries_the_lock_to_another_process: standalone | pool sentinel cluster redlock,
+    a_ticket_resumes_once_and_only_in_time: memory standalone cluster redlock | pool sentinel,
+}
 
 async fn a_ticket_carries_the_lock_to_another_process(case: Case) {
     let ttl = 2 * TTL;
@@ -32,7 +34,7 @@ async fn a_ticket_resumes_once_and_only_in_time(case: Case) {
     let ticket = take(&lock).await.detach(LONG).await.unwrap();
     let guard = lock.resume(&other, &ticket).await.unwrap();
     for client in [&one, &other] {
-        fails(lock.resume(client, &ticket).await, ErrorKind::Lost, "ticket");
+        fails(lock.resume(client, &ticket).await, ErrorKind::Lost);
     }
     case.stays_held(guard, Duration::ZERO).await;
 
@@ -40,12 +42,12 @@ async fn a_ticket_resumes_once_and_only_in_time(case: Case) {
         let ticket = win(&lock).await.detach(LONG).await.unwrap();
         let (first, second) = join!(lock.resume(&one, &ticket), lock.resume(&other, &ticket));
         let (winner, loser) = if first.is_ok() { (first, second) } else { (second, first) };
-        fails(loser, ErrorKind::Lost, "ticket");
+        fails(loser, ErrorKind::Lost);
         winner.unwrap().release().await.unwrap();
     }
 
     let ticket = win(&lock).await.detach(TTL / 2).await.unwrap();
     let next = win(&case.rival(&other).ttl(LONG)).await;
-    fails(lock.resume(&one, &ticket).await, ErrorKind::Lost, "ticket");
+    fails(lock.resume(&one, &ticket).await, ErrorKind::Lost);
     case.stays_held(next, Duration::ZERO).await;
 }

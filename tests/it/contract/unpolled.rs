@@ -2,11 +2,11 @@
 
 use super::harness::*;
 
-in_memory! { Plan::EVERY_KIND =>
-    futures_polled_once_delay_others_by_one_waiter_lease,
-    a_waiter_that_is_no_longer_polled_delays_others_by_one_waiter_lease,
+scenarios! { Plan::EVERY_KIND =>
+    futures_polled_once_delay_others_by_one_waiter_lease: memory,
+    a_waiter_that_is_no_longer_polled_delays_others_by_one_waiter_lease: memory,
+    a_future_that_is_seldom_polled_still_wins: memory,
 }
-in_memory! { Plan::EVERY_KIND => a_future_that_is_seldom_polled_still_wins }
 
 const WAITER_LEASE: Duration = secs(2);
 

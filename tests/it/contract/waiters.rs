@@ -6,14 +6,16 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use super::harness::*;
 
-everywhere! { Plan::EVERY_KIND =>
-    a_release_is_not_missed_for_want_of_a_subscription,
-    a_dead_holder_is_succeeded_at_its_expiry,
-    dead_waiters_cost_one_lease_in_all,
-    a_dead_holder_and_its_waiters_cost_the_longer_of_their_leases,
-    a_wait_that_times_out_has_left_the_queue,
+scenarios! { Plan::EVERY_KIND =>
+    a_release_is_not_missed_for_want_of_a_subscription: standalone pool sentinel cluster redlock,
+    a_dead_holder_is_succeeded_at_its_expiry: standalone pool redlock | sentinel cluster,
+    dead_waiters_cost_one_lease_in_all: standalone | pool sentinel cluster redlock,
+    a_dead_holder_and_its_waiters_cost_the_longer_of_their_leases: standalone redlock | pool sentinel cluster,
+    a_wait_that_times_out_has_left_the_queue: standalone redlock | pool sentinel cluster,
 }
-everywhere! { Plan::EVERY_KIND.heavy() => thousands_of_waits_share_connections_and_leave_nothing }
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    thousands_of_waits_share_connections_and_leave_nothing: standalone | pool sentinel cluster redlock,
+}
 
 async fn a_release_is_not_missed_for_want_of_a_subscription(case: Case) {
     let (client, network) = case.relayed().await;

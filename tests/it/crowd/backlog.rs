@@ -6,10 +6,10 @@ use bytes::Bytes;
 use redlatch::Builder;
 use redlatch::recipes::Submission;
 use redlatch::testing::{Direction, Flow, Relay};
+use test_support::{relayed, relayed_with};
 use tokio::sync::oneshot;
 
 use super::*;
-use test_support::{relayed, relayed_with};
 
 const MEGABYTE: usize = 1_000_000;
 

@@ -8,10 +8,10 @@ mod waiters;
 use futures_util::future::join_all;
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind, Owner};
+use test_support::{PATIENCE, Raw, eventually, millis, secs, server_and_client, soon};
 use tokio::task::JoinSet;
 
 use crate::contract::harness::{LONG, Plan, take_seats};
-use test_support::{PATIENCE, Raw, eventually, millis, secs, server_and_client, soon};
 
 async fn until_waiting(client: &Client, name: &str, tasks: usize) {
     let waiters = || client.stats().names.get(name).map_or(0, |name| name.waiting);

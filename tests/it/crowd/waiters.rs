@@ -5,14 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::contract::harness::{Case, on, run};
-use test_support::Topology;
+use crate::contract::harness::{Case, run, scenarios};
 
 const CROWD: usize = 300;
 
-on! {
-    [standalone: Topology::Standalone, cluster: Topology::Cluster, redlock: Topology::Redlock(3)]
-    Plan::EVERY_KIND.heavy() => all_are_counted_and_served_though_few_have_a_place
+scenarios! { Plan::EVERY_KIND.heavy() =>
+    all_are_counted_and_served_though_few_have_a_place: standalone | cluster redlock,
 }
 
 async fn all_are_counted_and_served_though_few_have_a_place(case: Case) {

@@ -2,10 +2,12 @@
 
 use crate::contract::harness::*;
 
-everywhere! { +memory Plan::MUTEX =>
-    no_order_of_listing_deadlocks,
-    giving_up_frees_what_was_taken,
-    early_names_are_renewed_and_one_loss_is_the_loss_of_all,
+scenarios! { Plan::MUTEX =>
+    no_order_of_listing_deadlocks: memory standalone cluster redlock | pool sentinel,
+    giving_up_frees_what_was_taken: memory standalone | pool sentinel cluster redlock,
+    early_names_are_renewed_and_one_loss_is_the_loss_of_all: memory | standalone pool sentinel cluster redlock,
+    names_won_by_a_future_that_is_no_longer_polled_are_given_back: memory,
+    names_won_by_a_wait_that_times_out_are_free_when_it_returns: standalone redlock | pool sentinel cluster,
 }
 
 async fn no_order_of_listing_deadlocks(case: Case) {
@@ -58,12 +60,9 @@ async fn early_names_are_renewed_and_one_loss_is_the_loss_of_all(case: Case) {
     last.delete_keys().await;
     assert_eq!(within(TTL, "lost", guard.lost()).await, LossReason::Refused);
     assert!(!guard.is_held());
-    fails(guard.release().await, ErrorKind::Lost, "\"z\"");
+    fails_saying(guard.release().await, ErrorKind::Lost, "\"z\"");
     first.is_freed_within(SLACK).await;
 }
-
-in_memory! { Plan::MUTEX => names_won_by_a_future_that_is_no_longer_polled_are_given_back }
-everywhere! { Plan::MUTEX => names_won_by_a_wait_that_times_out_are_free_when_it_returns }
 
 async fn names_won_by_a_future_that_is_no_longer_polled_are_given_back(case: Case) {
     let (first, second) = (case.named("a").await, case.named("b").await);

@@ -4,10 +4,14 @@ use redlatch::kind::Write;
 
 use crate::contract::harness::*;
 
-everywhere! { +memory Plan::MUTEX => a_downgrade_keeps_an_extension }
-in_memory! { Plan::MUTEX => a_downgrade_does_not_restart_a_lease_that_is_not_renewed }
-on_each_store! { Plan::MUTEX => a_downgrade_keeps_the_least_and_the_most_hold }
-everywhere! { +memory Plan::EVERY_KIND => a_ticket_whose_bounds_are_equal_is_resumed }
+scenarios! { Plan::MUTEX =>
+    a_downgrade_keeps_an_extension: memory standalone redlock | pool sentinel cluster,
+    a_downgrade_does_not_restart_a_lease_that_is_not_renewed: memory,
+    a_downgrade_keeps_the_least_and_the_most_hold: memory standalone | redlock,
+}
+scenarios! { Plan::EVERY_KIND =>
+    a_ticket_whose_bounds_are_equal_is_resumed: memory standalone | pool sentinel cluster redlock,
+}
 
 async fn writer(case: &Case) -> redlatch::Lock<Write> {
     case.client().await.rwlock(&case.name).write()

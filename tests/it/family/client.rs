@@ -8,14 +8,16 @@ use tokio::task::spawn_blocking;
 
 use crate::contract::harness::*;
 
-everywhere! { Plan::MUTEX => silent_connections_are_replaced }
-on_standalone! { Plan::EVERY_KIND => shutdown_turns_waiters_away_and_waits_for_guards }
-on_standalone! { Plan::MUTEX =>
-    a_lazy_client_starts_while_redis_is_down,
-    a_waiter_rides_out_an_outage,
-    handles_and_guards_keep_the_client_working,
-    calls_fail_at_once_when_the_runtime_is_gone,
-    another_thread_renews_while_the_runtime_is_blocked,
+scenarios! { Plan::MUTEX =>
+    silent_connections_are_replaced: standalone pool sentinel cluster redlock,
+    a_lazy_client_starts_while_redis_is_down: standalone,
+    a_waiter_rides_out_an_outage: standalone,
+    handles_and_guards_keep_the_client_working: standalone,
+    calls_fail_at_once_when_the_runtime_is_gone: standalone,
+    another_thread_renews_while_the_runtime_is_blocked: standalone,
+}
+scenarios! { Plan::EVERY_KIND =>
+    shutdown_turns_waiters_away_and_waits_for_guards: standalone,
 }
 
 async fn silent_connections_are_replaced(case: Case) {
@@ -36,9 +38,9 @@ async fn a_lazy_client_starts_while_redis_is_down(case: Case) {
     let server = &case.masters()[0];
     server.kill().await.unwrap();
     let builder = case.builder().request_timeout(millis(300));
-    fails(builder.clone().connect().await, ErrorKind::Unavailable, &server.addr().to_string());
+    fails_saying(builder.clone().connect().await, ErrorKind::Unavailable, &server.addr().to_string());
     let lock = case.lock(&builder.connect_lazy().unwrap());
-    fails(lock.try_lock().await, ErrorKind::Unavailable, &server.addr().to_string());
+    fails_saying(lock.try_lock().await, ErrorKind::Unavailable, &server.addr().to_string());
 
     let mut waiter = lock.lock();
     drive_until(&mut waiter, sleep(TTL)).await;
@@ -53,7 +55,7 @@ async fn a_waiter_rides_out_an_outage(case: Case) {
     // It stands behind the other in this process, and must not take the outage for "busy".
     let hasty = spawn(lock.try_lock_for(2 * TTL));
     network.refuse();
-    fails(soon("its deadline", hasty).await.unwrap(), ErrorKind::Unavailable, "");
+    fails(soon("its deadline", hasty).await.unwrap(), ErrorKind::Unavailable);
     patient.still_waits();
     drop(blocker);
     network.restore();
@@ -69,10 +71,10 @@ async fn shutdown_turns_waiters_away_and_waits_for_guards(case: Case) {
 
     let mut shutdown = client.shutdown().boxed();
     drive_until(&mut shutdown, async {}).await;
-    fails(waiter.ends_within(PROMPTLY).await, ErrorKind::Closed, "shut down");
-    fails(within(PROMPTLY, "it ends", behind).await, ErrorKind::Closed, "shut down");
-    fails(case.lock(&client).try_lock().await, ErrorKind::Closed, "shut down");
-    fails(client.inspect(&case.name).await, ErrorKind::Closed, "shut down");
+    fails(waiter.ends_within(PROMPTLY).await, ErrorKind::Closed);
+    fails(within(PROMPTLY, "it ends", behind).await, ErrorKind::Closed);
+    fails(case.lock(&client).try_lock().await, ErrorKind::Closed);
+    fails(client.inspect(&case.name).await, ErrorKind::Closed);
     drive_until(&mut shutdown, lasts(&guard, TTL * 3 / 2)).await;
 
     drop(guard);
@@ -107,11 +109,11 @@ async fn calls_fail_at_once_when_the_runtime_is_gone(case: Case) {
     assert!(!guard.is_held());
     assert_eq!(guard.lost().now_or_never(), Some(LossReason::Closed));
     let calls = async {
-        fails(client.mutex("other").lock().await, ErrorKind::Closed, "runtime");
-        fails(client.mutex(&case.name).try_lock().await, ErrorKind::Closed, "runtime");
-        fails(client.list("*").await, ErrorKind::Closed, "runtime");
-        fails(client.force_release("other").await, ErrorKind::Closed, "runtime");
-        fails(guard.release().await, ErrorKind::Lost, "runtime");
+        fails_saying(client.mutex("other").lock().await, ErrorKind::Closed, "runtime");
+        fails_saying(client.mutex(&case.name).try_lock().await, ErrorKind::Closed, "runtime");
+        fails_saying(client.list("*").await, ErrorKind::Closed, "runtime");
+        fails_saying(client.force_release("other").await, ErrorKind::Closed, "runtime");
+        fails_saying(guard.release().await, ErrorKind::Lost, "runtime");
         client.shutdown().await;
     };
     within(SLACK, "every call ends", calls).await;

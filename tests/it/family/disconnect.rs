@@ -4,13 +4,16 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use crate::contract::harness::*;
 
-on_subscribed! { Plan::EVERY_KIND =>
-    a_paused_holder_keeps_the_lock_and_a_dead_one_frees_it,
-    a_holder_whose_connection_breaks_keeps_the_lock_or_is_told_first,
-    a_holder_that_sees_the_break_late_is_still_told_first,
+scenarios! { Plan::EVERY_KIND =>
+    a_paused_holder_keeps_the_lock_and_a_dead_one_frees_it: standalone cluster | sentinel,
+    a_holder_whose_connection_breaks_keeps_the_lock_or_is_told_first: standalone | sentinel cluster,
+    a_holder_that_sees_the_break_late_is_still_told_first: standalone sentinel | cluster,
 }
-on_standalone! { Plan::MUTEX => a_crash_frees_only_those_who_asked, many_names_cost_one_grace }
-on! { [pool: Topology::Pool, redlock: Topology::Redlock(3)] Plan::MUTEX => without_a_sign_of_life_the_ttl_applies }
+scenarios! { Plan::MUTEX =>
+    a_crash_frees_only_those_who_asked: standalone,
+    many_names_cost_one_grace: standalone,
+    without_a_sign_of_life_the_ttl_applies: pool redlock,
+}
 
 const GRACE: Duration = millis(500);
 

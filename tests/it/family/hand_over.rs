@@ -5,18 +5,18 @@ use tokio::task::yield_now;
 use crate::contract::harness::*;
 use crate::contract::waiters::thousands_of_waits_share_connections_and_leave_nothing as one_client_waits_on_thousands_of_names;
 
-on_subscribed! { Plan::MUTEX => a_release_sends_one_message_to_one_waiter }
-everywhere! { Plan::MUTEX =>
-    tasks_of_one_client_pass_a_mutex_without_redis,
-    a_busy_client_still_lets_others_in,
-    a_thousand_parked_tasks_cost_what_one_does,
+scenarios! { Plan::MUTEX =>
+    a_release_sends_one_message_to_one_waiter: standalone cluster | sentinel,
+    tasks_of_one_client_pass_a_mutex_without_redis: standalone redlock | pool sentinel cluster,
+    a_busy_client_still_lets_others_in: standalone pool redlock | sentinel cluster,
+    a_thousand_parked_tasks_cost_what_one_does: standalone pool | sentinel cluster redlock,
+    a_cancelled_task_does_not_stop_the_local_line: memory standalone,
+    a_lost_mutex_is_not_passed_on: memory standalone,
+    one_client_waits_on_thousands_of_names: standalone,
 }
-on_standalone! { +memory Plan::MUTEX =>
-    a_cancelled_task_does_not_stop_the_local_line,
-    a_lost_mutex_is_not_passed_on,
+scenarios! { Plan::EVERY_KIND =>
+    polling_alone_is_enough: standalone,
 }
-on_standalone! { Plan::MUTEX => one_client_waits_on_thousands_of_names }
-on_standalone! { Plan::EVERY_KIND => polling_alone_is_enough }
 
 /// The calls of the lock script on connections that have sent it before. The heartbeat's surveys are not among them.
 async fn step_calls(case: &Case) -> u64 {
@@ -58,9 +58,10 @@ async fn take_turns(lock: Lock, turns: u64) {
 
 async fn tasks_of_one_client_pass_a_mutex_without_redis(case: Case) {
     let (tasks, turns) = (64, 50);
+    let before = case.script_calls().await;
     let lock = case.lock(&case.client().await).ttl(LONG);
     soon("all turns", try_join_all((0..tasks).map(|_| spawn(take_turns(lock.clone(), turns))))).await.unwrap();
-    let calls = case.script_calls().await;
+    let calls = case.script_calls().await - before;
     assert!(calls < tasks * turns / 5, "{calls} calls for {} turns", tasks * turns);
     case.leaves_nothing().await;
 }

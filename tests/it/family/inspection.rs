@@ -7,12 +7,16 @@ use redlatch::inspect::LockKind;
 
 use crate::contract::harness::*;
 
-everywhere! { Plan::MUTEX =>
-    it_shows_who_holds_and_who_waits,
-    a_key_that_is_not_a_lock_is_shown_and_spared,
+scenarios! { Plan::MUTEX =>
+    it_shows_who_holds_and_who_waits: standalone cluster redlock | pool sentinel,
+    a_key_that_is_not_a_lock_is_shown_and_spared: standalone redlock | pool sentinel cluster,
+    list_finds_locks_on_every_shard: memory standalone pool sentinel cluster redlock,
+    a_forced_release_that_is_refused_at_first_leaves_no_holder: standalone,
+    a_hold_of_an_unknown_kind_is_shown_as_unknown: standalone,
 }
-everywhere! { +memory Plan::MUTEX => list_finds_locks_on_every_shard }
-everywhere! { +memory Plan::EVERY_KIND => a_forced_release_wakes_the_next_waiter }
+scenarios! { Plan::EVERY_KIND =>
+    a_forced_release_wakes_the_next_waiter: memory standalone redlock | pool sentinel cluster,
+}
 
 async fn it_shows_who_holds_and_who_waits(case: Case) {
     let free = case.status().await;
@@ -65,7 +69,7 @@ async fn a_key_that_is_not_a_lock_is_shown_and_spared(case: Case) {
     let foreign = case.status().await.foreign.unwrap();
     assert_eq!((&*foreign.key_type, foreign.time_left), ("string", None));
     assert_eq!(client.list("*").await.unwrap(), []);
-    fails(client.force_release(&case.name).await, ErrorKind::Conflict, &case.name);
+    fails_saying(client.force_release(&case.name).await, ErrorKind::Conflict, &case.name);
     assert!(case.on_keys::<String>("GET", &[]).await.iter().all(|value| value == "data"));
 }
 
@@ -87,11 +91,6 @@ async fn a_forced_release_wakes_the_next_waiter(case: Case) {
         assert_eq!(within(TTL + SLACK, "lost", old.lost()).await, LossReason::Refused);
     }
     case.stays_held(guard, SLACK).await;
-}
-
-on_standalone! { Plan::MUTEX =>
-    a_forced_release_that_is_refused_at_first_leaves_no_holder,
-    a_hold_of_an_unknown_kind_is_shown_as_unknown,
 }
 
 async fn a_forced_release_that_is_refused_at_first_leaves_no_holder(case: Case) {
@@ -123,5 +122,5 @@ async fn a_hold_of_an_unknown_kind_is_shown_as_unknown(case: Case) {
     assert_eq!((listed[1].holders[0].process, &*listed[1].holders[0].label), (42, "a label"));
 
     assert!(client.force_release("new-kind").await.unwrap());
-    fails(client.force_release("new-token").await, ErrorKind::Conflict, "left alone");
+    fails_saying(client.force_release("new-token").await, ErrorKind::Conflict, "left alone");
 }

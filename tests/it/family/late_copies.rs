@@ -3,7 +3,6 @@
 use redlatch::kind::Write;
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind, Guard, Redlock};
-
 use test_support::{Deployment, Raw, Topology, eventually, millis, relayed_with, secs};
 
 /// A guard that knows nothing of the rival who has had its lock, and whose token holds again.

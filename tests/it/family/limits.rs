@@ -4,18 +4,23 @@ use redlatch::{Builder, Fence, Owner, Redlock};
 
 use crate::contract::harness::*;
 
-on_standalone! { Plan::EVERY_KIND => names_and_options }
-on_standalone! { Plan::MUTEX => arguments_of_kinds, settings_of_the_client }
-on! { [cluster: Topology::Cluster] Plan::EVERY_KIND => names_are_free_text }
-on! { [redlock: Topology::Redlock(3)] Plan::MUTEX => what_redlock_refuses }
+scenarios! { Plan::EVERY_KIND =>
+    names_and_options: standalone,
+    names_are_free_text: cluster,
+}
+scenarios! { Plan::MUTEX =>
+    arguments_of_kinds: standalone,
+    settings_of_the_client: standalone,
+    what_redlock_refuses: redlock,
+}
 
 const MONTH: Duration = secs(30 * 24 * 60 * 60);
 const TICK: Duration = millis(1);
 
 async fn refused(lock: impl Into<Lock>, words: &str) {
     let lock = lock.into();
-    fails(lock.try_lock().await, ErrorKind::InvalidInput, words);
-    fails(within(SLACK, "the refusal", lock.lock()).await, ErrorKind::InvalidInput, words);
+    fails_saying(lock.try_lock().await, ErrorKind::InvalidInput, words);
+    fails_saying(within(SLACK, "the refusal", lock.lock()).await, ErrorKind::InvalidInput, words);
 }
 
 async fn works(lock: impl Into<Lock>) {
@@ -39,7 +44,7 @@ async fn names_and_options(case: Case) {
     for span in [Duration::ZERO, Duration::MAX] {
         refused(lock().max_hold(span), "max_hold must be 50 ms to").await;
         refused(lock().release_on_disconnect(span), "release_on_disconnect must be 100 ms to").await;
-        fails(win(&lock()).await.detach(span).await, ErrorKind::InvalidInput, "50 ms to 30 days");
+        fails_saying(win(&lock()).await.detach(span).await, ErrorKind::InvalidInput, "50 ms to 30 days");
     }
     refused(lock().min_hold(Duration::MAX), "min_hold must be").await;
     refused(lock().min_hold(2 * TTL).max_hold(TTL), "min_hold must be within max_hold").await;
@@ -76,13 +81,13 @@ async fn arguments_of_kinds(case: Case) {
     refused(client.all(["fine", ""]), "name must be").await;
     works(client.all(names(1000).chain(names(5)))).await;
 
-    fails(client.inspect("").await, ErrorKind::InvalidInput, "name must be");
-    fails(client.force_release("__redlatch").await, ErrorKind::InvalidInput, "__redlatch");
+    fails_saying(client.inspect("").await, ErrorKind::InvalidInput, "name must be");
+    fails_saying(client.force_release("__redlatch").await, ErrorKind::InvalidInput, "__redlatch");
     for owner in ["", "two words", "__redlatch", &"x".repeat(257)] {
-        fails(owner.parse::<Owner>(), ErrorKind::InvalidInput, "owner");
+        fails_saying(owner.parse::<Owner>(), ErrorKind::InvalidInput, "owner");
     }
     for fence in ["", "-1", "1.5", "9007199254740992"] {
-        fails(fence.parse::<Fence>(), ErrorKind::InvalidInput, "2^53");
+        fails_saying(fence.parse::<Fence>(), ErrorKind::InvalidInput, "2^53");
     }
     let fence = client.mutex("x").lock().await.unwrap().fence();
     assert_eq!(fence.to_string().parse::<Fence>().unwrap(), fence);
@@ -91,7 +96,7 @@ async fn arguments_of_kinds(case: Case) {
 }
 
 async fn settings_of_the_client(case: Case) {
-    let refused = |builder: Builder, words| drop(fails(builder.connect_lazy(), ErrorKind::InvalidInput, words));
+    let refused = |builder: Builder, words| drop(fails_saying(builder.connect_lazy(), ErrorKind::InvalidInput, words));
     for prefix in ["a{", "a{}", "{}{a}", "}{"] {
         refused(case.builder().prefix(prefix), "prefix");
     }
@@ -131,11 +136,11 @@ async fn what_redlock_refuses(case: Case) {
     let client = Client::connect(target).await.unwrap();
     refused(client.mutex("x").ttl(6 * TTL), "max_ttl of 5 s").await;
     refused(client.mutex("x").min_hold(6 * TTL), "max_ttl of 5 s").await;
-    fails(client.mutex("x").priority(1).lock().await, ErrorKind::Unsupported, "queue");
-    fails(client.reentrant("x", &Owner::new()).fair().lock().await, ErrorKind::Unsupported, "queue");
+    fails_saying(client.mutex("x").priority(1).lock().await, ErrorKind::Unsupported, "queue");
+    fails_saying(client.reentrant("x", &Owner::new()).fair().lock().await, ErrorKind::Unsupported, "queue");
 
     let guard = client.mutex("x").lock().await.unwrap();
     assert!(guard.valid_for() <= 5 * TTL);
-    fails(guard.extend_to(6 * TTL).await, ErrorKind::InvalidInput, "max_ttl of 5 s");
-    fails(guard.detach(6 * TTL).await, ErrorKind::InvalidInput, "max_ttl of 5 s");
+    fails_saying(guard.extend_to(6 * TTL).await, ErrorKind::InvalidInput, "max_ttl of 5 s");
+    fails_saying(guard.detach(6 * TTL).await, ErrorKind::InvalidInput, "max_ttl of 5 s");
 }

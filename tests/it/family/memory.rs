@@ -7,12 +7,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cap::Cap;
 use redlatch::testing::{Direction, Flow, Relay, Server};
+use test_support::{Child, child};
 use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
 use crate::contract::harness::*;
 use crate::contract::leaks::use_names;
-use test_support::{Child, child};
 
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
@@ -29,7 +29,7 @@ async fn a_hundred_thousand_names_leave_nothing_behind() {
 }
 
 #[tokio::test]
-#[ignore = "takes two minutes of CPU time"]
+#[ignore = "wide"]
 async fn a_hundred_thousand_names_of_each_kind_leave_nothing_behind() {
     leaves_nothing_behind(100_000).await;
 }

@@ -4,8 +4,12 @@ use redlatch::Owner;
 
 use crate::contract::harness::*;
 
-on_one_master! { Plan::only("fair") => fair_waiters_are_served_as_they_came }
-on_one_master! { +memory Plan::EVERY_KIND => higher_priority_goes_first_and_equals_in_order }
+scenarios! { Plan::only("fair") =>
+    fair_waiters_are_served_as_they_came: standalone pool | cluster,
+}
+scenarios! { Plan::EVERY_KIND =>
+    higher_priority_goes_first_and_equals_in_order: memory standalone | pool cluster,
+}
 
 /// Checks that they win in this order: one out of turn would keep the lock from the one expected.
 async fn win_in_order(waiters: impl IntoIterator<Item = Waiting<Guard>>) {

@@ -6,15 +6,13 @@ use redlatch::{Owner, ReentrantRwLock, Ticket};
 
 use crate::contract::harness::*;
 
-everywhere! { +memory Plan::only("read") => a_reader_reenters_past_a_waiting_writer }
-on_each_store! { Plan::only("read") =>
-    a_writer_may_write_and_read_again,
-    a_reader_that_waited_or_moved_can_reenter,
-    an_owner_takes_all_of_names_that_it_partly_holds,
-}
-in_memory! { Plan::only("read") =>
-    a_reader_reenters_past_a_crowd_of_its_own_client,
-    a_reader_in_a_crowd_finds_that_its_owner_has_begun_to_read_elsewhere,
+scenarios! { Plan::only("read") =>
+    a_reader_reenters_past_a_waiting_writer: memory standalone redlock | pool sentinel cluster,
+    a_writer_may_write_and_read_again: memory standalone redlock,
+    a_reader_that_waited_or_moved_can_reenter: memory standalone redlock,
+    an_owner_takes_all_of_names_that_it_partly_holds: memory standalone redlock,
+    a_reader_reenters_past_a_crowd_of_its_own_client: memory,
+    a_reader_in_a_crowd_finds_that_its_owner_has_begun_to_read_elsewhere: memory,
 }
 
 async fn sides(case: &Case, owner: &Owner) -> ReentrantRwLock {

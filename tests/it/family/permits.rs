@@ -6,14 +6,12 @@ use redlatch::kind::Permits;
 
 use crate::contract::harness::*;
 
-on_one_master! { +memory Plan::MUTEX =>
-    some_permits_go_back_and_the_rest_stay_held,
-    each_call_on_a_resizable_semaphore_keeps_to_its_own_limit,
-}
-on_standalone! { Plan::MUTEX => permits_go_back_once_when_the_reply_is_lost }
-in_memory! { Plan::MUTEX =>
-    a_cancelled_return_goes_ahead_and_a_lost_hold_is_reported,
-    the_tasks_of_a_crowd_get_the_permits_that_go_back,
+scenarios! { Plan::MUTEX =>
+    some_permits_go_back_and_the_rest_stay_held: memory standalone | pool cluster,
+    each_call_on_a_resizable_semaphore_keeps_to_its_own_limit: memory standalone | pool cluster,
+    permits_go_back_once_when_the_reply_is_lost: standalone,
+    a_cancelled_return_goes_ahead_and_a_lost_hold_is_reported: memory,
+    the_tasks_of_a_crowd_get_the_permits_that_go_back: memory,
 }
 
 async fn in_use(case: &Case) -> u32 {
@@ -31,7 +29,7 @@ async fn some_permits_go_back_and_the_rest_stay_held(case: Case) {
     guard.release_permits(1).await.unwrap();
     let two = waiter.wins().await;
     for too_many in [3, u32::MAX] {
-        fails(guard.release_permits(too_many).await, ErrorKind::InvalidInput, "must keep one");
+        fails_saying(guard.release_permits(too_many).await, ErrorKind::InvalidInput, "must keep one");
     }
     assert_eq!((guard.permits(), in_use(&case).await, lease.is_held()), (3, 5, true));
 
@@ -59,7 +57,7 @@ async fn a_cancelled_return_goes_ahead_and_a_lost_hold_is_reported(case: Case) {
     eventually("they are back", async || in_use(&case).await == 3).await;
 
     case.delete_keys().await;
-    fails(guard.release_permits(1).await, ErrorKind::Lost, &case.name);
+    fails(guard.release_permits(1).await, ErrorKind::Lost);
     assert!(!guard.is_held());
 }
 

@@ -4,11 +4,12 @@ use redlatch::Owner;
 
 use crate::contract::harness::*;
 
-everywhere! { Plan::MUTEX =>
-    another_process_reenters_ahead_of_the_queue,
-    a_dead_inner_hold_is_pruned_and_spares_the_outer,
+scenarios! { Plan::MUTEX =>
+    another_process_reenters_ahead_of_the_queue: standalone redlock | pool sentinel cluster,
+    a_dead_inner_hold_is_pruned_and_spares_the_outer: standalone | pool sentinel cluster redlock,
+    it_is_free_only_when_every_guard_is_gone: standalone,
+    the_waiting_calls_of_an_owner_enter_together: memory standalone redlock | pool sentinel cluster,
 }
-on_standalone! { Plan::MUTEX => it_is_free_only_when_every_guard_is_gone }
 
 async fn depth(case: &Case) -> u32 {
     case.status().await.holders[0].count
@@ -55,8 +56,6 @@ async fn it_is_free_only_when_every_guard_is_gone(case: Case) {
     case.stays_held(last.into(), 2 * TTL).await;
     assert!(case.has_no_key().await);
 }
-
-everywhere! { +memory Plan::MUTEX => the_waiting_calls_of_an_owner_enter_together }
 
 async fn the_waiting_calls_of_an_owner_enter_together(case: Case) {
     let (blocker, owner) = (case.blocker().await, redlatch::Owner::new());

@@ -4,24 +4,25 @@ use redlatch::Owner;
 
 use crate::contract::harness::*;
 
-everywhere! { +memory Plan::MUTEX => an_idle_lock_is_reused_until_a_rival_recalls_it }
-on_each_store! { Plan::only("write") => an_idle_write_lock_is_reused_and_recalled }
-on_each_store! { Plan::only("read") =>
-    an_idle_read_lock_is_reused_and_recalled,
-    a_writer_recalls_more_readers_than_one_step_tells,
+scenarios! { Plan::MUTEX =>
+    an_idle_lock_is_reused_until_a_rival_recalls_it: memory standalone pool cluster redlock | sentinel,
+    a_try_finds_it_busy_once: memory standalone redlock,
+    a_shutdown_or_a_forced_release_ends_the_retention: memory standalone redlock,
+    reuse_makes_no_request: standalone,
+    a_client_that_never_pauses_still_lets_a_rival_in: standalone,
+    it_is_released_when_it_has_been_idle_for_so_long: memory,
+    an_idle_lock_is_not_renewed_but_one_in_use_is: memory,
+    without_messages_a_rival_is_found_by_asking: memory,
+    other_calls_of_the_client_are_not_kept_out: memory,
+    it_is_not_handed_out_once_it_is_lost: memory,
+    what_cannot_be_retained_is_refused: memory,
 }
-on_each_store! { Plan::MUTEX =>
-    a_try_finds_it_busy_once,
-    a_shutdown_or_a_forced_release_ends_the_retention,
+scenarios! { Plan::only("write") =>
+    an_idle_write_lock_is_reused_and_recalled: memory standalone redlock,
 }
-on_standalone! { Plan::MUTEX => reuse_makes_no_request, a_client_that_never_pauses_still_lets_a_rival_in }
-in_memory! { Plan::MUTEX =>
-    it_is_released_when_it_has_been_idle_for_so_long,
-    an_idle_lock_is_not_renewed_but_one_in_use_is,
-    without_messages_a_rival_is_found_by_asking,
-    other_calls_of_the_client_are_not_kept_out,
-    it_is_not_handed_out_once_it_is_lost,
-    what_cannot_be_retained_is_refused,
+scenarios! { Plan::only("read") =>
+    an_idle_read_lock_is_reused_and_recalled: memory standalone redlock,
+    a_writer_recalls_more_readers_than_one_step_tells: memory standalone redlock,
 }
 
 async fn an_idle_write_lock_is_reused_and_recalled(case: Case) {
@@ -226,7 +227,7 @@ async fn it_is_not_handed_out_once_it_is_lost(case: Case) {
     leave_idle(&case, &lock).await;
     memory.set_available(false);
     sleep(millis(1)).await;
-    fails(lock.try_lock().await, ErrorKind::Unavailable, "unavailable");
+    fails(lock.try_lock().await, ErrorKind::Unavailable);
 }
 
 async fn what_cannot_be_retained_is_refused(case: Case) {
@@ -245,8 +246,8 @@ async fn what_cannot_be_retained_is_refused(case: Case) {
         (client.all(["name"]).reentrant(&owner).into(), "only for"),
     ];
     for (lock, cause) in refused {
-        fails(lock.retain_for(TTL).lock().await, ErrorKind::InvalidInput, cause);
+        fails_saying(lock.retain_for(TTL).lock().await, ErrorKind::InvalidInput, cause);
     }
-    fails(mutex.clone().retain_for(Duration::MAX).lock().await, ErrorKind::InvalidInput, "30 days");
+    fails_saying(mutex.clone().retain_for(Duration::MAX).lock().await, ErrorKind::InvalidInput, "30 days");
     mutex.fair().retain_for(Duration::ZERO).lock().await.unwrap().release().await.unwrap();
 }

@@ -5,22 +5,22 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use crate::contract::harness::*;
 
-everywhere! { +memory Plan::only("read") =>
-    a_waiting_writer_holds_back_readers_who_then_enter_together,
-    a_downgrade_lets_in_readers_and_no_writer,
-    members_of_one_group_share_and_groups_take_turns,
+scenarios! { Plan::only("read") =>
+    a_waiting_writer_holds_back_readers_who_then_enter_together: memory standalone redlock | pool sentinel cluster,
+    a_downgrade_lets_in_readers_and_no_writer: memory standalone redlock | pool sentinel cluster,
+    members_of_one_group_share_and_groups_take_turns: memory standalone redlock | pool sentinel cluster,
+    a_dead_reader_gives_up_only_its_own_lease: standalone | pool sentinel cluster redlock,
+    a_cancelled_downgrade_leaves_nobody_believing: standalone redlock | pool sentinel cluster,
 }
-everywhere! { Plan::only("read") =>
-    a_dead_reader_gives_up_only_its_own_lease,
-    a_cancelled_downgrade_leaves_nobody_believing,
+scenarios! { Plan::MUTEX =>
+    no_more_permits_are_out_than_the_limit: memory standalone | pool cluster,
+    a_large_request_is_not_starved: memory standalone | pool cluster,
+    a_second_limit_is_a_conflict: memory standalone | pool cluster,
+    a_crash_returns_only_its_own_permits: standalone | pool cluster,
 }
-on_one_master! { +memory Plan::MUTEX =>
-    no_more_permits_are_out_than_the_limit,
-    a_large_request_is_not_starved,
-    a_second_limit_is_a_conflict,
+scenarios! { Plan::EVERY_KIND =>
+    kinds_exclude_each_other_under_one_name: memory standalone,
 }
-on_one_master! { Plan::MUTEX => a_crash_returns_only_its_own_permits }
-on_standalone! { +memory Plan::EVERY_KIND => kinds_exclude_each_other_under_one_name }
 
 /// Tasks whose holds overlap, so that the lock is never free unless they are held back.
 async fn keep_overlapping(case: &Case, lock: &Lock) -> tokio::task::JoinSet<()> {
@@ -185,8 +185,8 @@ async fn a_second_limit_is_a_conflict(case: Case) {
     let guard = take(&permits(&case, 1, 3).await).await;
     for limit in [2, 4] {
         let other = permits(&case, 1, limit).await;
-        fails(other.try_lock().await, ErrorKind::Conflict, "limit of 3");
-        fails(within(PROMPTLY, "the refusal", other.lock()).await, ErrorKind::Conflict, "limit of 3");
+        fails_saying(other.try_lock().await, ErrorKind::Conflict, "limit of 3");
+        fails_saying(within(PROMPTLY, "the refusal", other.lock()).await, ErrorKind::Conflict, "limit of 3");
     }
     guard.release().await.unwrap();
     take(&permits(&case, 4, 4).await).await.release().await.unwrap();

@@ -2,7 +2,9 @@
 
 use crate::contract::harness::*;
 
-on_standalone! { Plan::EVERY_KIND => an_uncontended_lock_does_without_the_general_steps }
+scenarios! { Plan::EVERY_KIND =>
+    an_uncontended_lock_does_without_the_general_steps: standalone,
+}
 
 /// Every general step begins with TYPE, and no shortcut uses it.
 async fn an_uncontended_lock_does_without_the_general_steps(case: Case) {

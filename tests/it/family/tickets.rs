@@ -5,9 +5,13 @@ use redlatch::kind::Shared;
 
 use crate::contract::harness::*;
 
-on_standalone! { +memory Plan::MUTEX => a_mangled_ticket_is_invalid_input }
-on_standalone! { Plan::EVERY_KIND => a_cancelled_detach_or_resume_strands_nothing }
-on_standalone! { +memory Plan::EVERY_KIND => options_travel_with_the_ticket }
+scenarios! { Plan::MUTEX =>
+    a_mangled_ticket_is_invalid_input: memory standalone,
+}
+scenarios! { Plan::EVERY_KIND =>
+    a_cancelled_detach_or_resume_strands_nothing: standalone,
+    options_travel_with_the_ticket: memory standalone,
+}
 
 async fn a_mangled_ticket_is_invalid_input(case: Case) {
     let client = case.client().await;
@@ -17,13 +21,13 @@ async fn a_mangled_ticket_is_invalid_input(case: Case) {
     for cut in 0..text.len() {
         let other = if &text[cut..=cut] == "A" { "B" } else { "A" };
         for mangled in [&text[..cut], &[&text[..cut], other, &text[cut + 1..]].concat()] {
-            fails(mangled.parse::<Ticket>(), ErrorKind::InvalidInput, "ticket");
+            fails_saying(mangled.parse::<Ticket>(), ErrorKind::InvalidInput, "ticket");
         }
     }
-    fails("é.é.é".parse::<Ticket>(), ErrorKind::InvalidInput, "ticket");
-    fails(text.parse::<Ticket<Shared>>(), ErrorKind::InvalidInput, "mutex");
+    fails_saying("é.é.é".parse::<Ticket>(), ErrorKind::InvalidInput, "ticket");
+    fails_saying(text.parse::<Ticket<Shared>>(), ErrorKind::InvalidInput, "mutex");
     let stranger = case.builder().prefix("elsewhere:").connect().await.unwrap();
-    fails(stranger.resume(&ticket).await, ErrorKind::InvalidInput, "prefix");
+    fails_saying(stranger.resume(&ticket).await, ErrorKind::InvalidInput, "prefix");
 
     let pasted: Ticket = format!(" {text}\n").parse().unwrap();
     client.resume(&pasted).await.unwrap().release().await.unwrap();

@@ -6,12 +6,14 @@ use tokio::time::timeout;
 
 use crate::contract::harness::*;
 
-everywhere! { +memory Plan::EVERY_KIND => a_holder_hears_of_a_waiter_and_not_of_a_try }
-on_standalone! { +memory Plan::MUTEX => a_redisson_holder_hears_of_a_waiter }
-in_memory! { Plan::EVERY_KIND => it_follows_the_waiters_of_the_same_client_too }
-in_memory! { Plan::MUTEX =>
-    it_may_be_asked_afresh_in_a_loop,
-    neither_a_reentry_nor_a_recall_by_a_try_counts,
+scenarios! { Plan::EVERY_KIND =>
+    a_holder_hears_of_a_waiter_and_not_of_a_try: memory standalone pool cluster redlock | sentinel,
+    it_follows_the_waiters_of_the_same_client_too: memory,
+}
+scenarios! { Plan::MUTEX =>
+    a_redisson_holder_hears_of_a_waiter: memory standalone,
+    it_may_be_asked_afresh_in_a_loop: memory,
+    neither_a_reentry_nor_a_recall_by_a_try_counts: memory,
 }
 
 async fn is_not_wanted(guard: &Guard) {

@@ -3,12 +3,12 @@
 use std::process::Stdio;
 
 use redlatch::testing::Server;
+use test_support::{Raw, secs, soon};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::Mutex;
 
 use super::{assert_notices_release, unprefixed};
-use test_support::{Raw, secs, soon};
 
 /// Evaluates each line of its input, and prints the value.
 const PROGRAM: &str = "

@@ -9,10 +9,10 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, PushInfo, PushKind};
 use redlatch::testing::Server;
 use redlatch::{ErrorKind, Owner};
+use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
 use tokio::sync::mpsc;
 
 use super::unprefixed;
-use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon};
 
 const JAVA_THREAD: &str = "0f8fad5b-d9cb-469f-a165-70867728950e:57";
 const NAMES: [(&str, &str); 2] =

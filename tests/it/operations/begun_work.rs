@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use redlatch::recipes::{Reservation, Writes};
 use redlatch::{Client, ErrorKind, Owner};
-
 use test_support::{server_and_client, soon};
 
 fn begin_shutdown(client: &Client) {

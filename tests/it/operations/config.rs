@@ -3,7 +3,6 @@
 use redlatch::testing::Server;
 use redlatch::{Config, ErrorKind};
 use serde_json::json;
-
 use test_support::child::{self, Child};
 use test_support::{Raw, millis, secs};
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redlatch::testing::Server;
 use redlatch::{Builder, Client, Credentials, CredentialsRequest, ErrorKind, Memory};
-
 use test_support::{Deployment, Endpoint, Raw, Topology, eventually, millis, secs, soon};
 
 /// The user and the password that the provider gives, or why it fails.

@@ -1,10 +1,9 @@
 //! `deadlocks`, and how long a waiter has waited.
 
 use redlatch::{Client, Guard, Memory, Owner};
+use test_support::{Deployment, Topology, eventually, millis, secs, soon};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-
-use test_support::{Deployment, Topology, eventually, millis, secs, soon};
 
 fn owner(name: &str) -> Owner {
     name.parse().unwrap()

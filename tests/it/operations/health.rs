@@ -3,7 +3,6 @@
 use redlatch::health::{Health, State};
 use redlatch::testing::Server;
 use redlatch::{Client, Memory, Redlock};
-
 use test_support::{Deployment, Raw, Topology, eventually, millis, secs, within};
 
 fn states(health: &Health) -> Vec<State> {

@@ -4,9 +4,8 @@ use std::future::pending;
 use std::time::Duration;
 
 use redlatch::{Client, ErrorKind, LossReason, Memory, Owner};
-use tokio::time::{Instant, sleep};
-
 use test_support::{millis, secs};
+use tokio::time::{Instant, sleep};
 
 async fn two_clients() -> [Client; 2] {
     let memory = Memory::new();

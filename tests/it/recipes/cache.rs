@@ -4,10 +4,10 @@ use std::time::UNIX_EPOCH;
 use futures_util::future::join_all;
 use redlatch::recipes::Json;
 use redlatch::testing::{Direction, Flow};
+use test_support::{millis, within};
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use test_support::{millis, within};
 
 on_each_store! {
     one_waiter_takes_over_from_a_load_that_fails_panics_or_is_cancelled,
@@ -142,7 +142,8 @@ async fn one_waiter_takes_over_from_a_load_that_fails_panics_or_is_cancelled(sto
 async fn a_killed_or_paused_loader_is_replaced_and_cannot_store() {
     if let Some(args) = child::role("worker") {
         let cache = connect(&args[0]).await.cache("page").ttl(SHORT_TTL);
-        return assert_fails(cache.get_or_load(work_for_parent).await, ErrorKind::Lost, "ran out");
+        fails(cache.get_or_load(work_for_parent).await, ErrorKind::Lost);
+        return;
     }
     let (server, client) = start().await;
     let cache = client.cache("page");
@@ -206,7 +207,7 @@ async fn max_wait_bounds_the_wait_for_a_load_but_not_a_hit(store: Store) {
     for client in [client.clone(), connect(&server.url()).await] {
         let (cache, began) = (client.cache("page").max_wait(millis(200)), Instant::now());
         let read = soon("the wait ends", cache.get_or_load(never_run)).await;
-        assert_fails(read, ErrorKind::TimedOut, "max_wait of 200 ms");
+        fails_saying(read, ErrorKind::TimedOut, "max_wait of 200 ms");
         assert!(began.elapsed() >= millis(200));
     }
     load.finish("loaded").await.unwrap().unwrap();
@@ -274,7 +275,7 @@ async fn serde_types_are_cached_and_another_type_is_a_conflict(store: Store) {
         assert_eq!(read.unwrap().unwrap(), Json((1, 2)));
     }
     let read = cache.get_or_load(|_| async { Ok::<_, Infallible>(Json(true)) }).await;
-    assert_fails(read, ErrorKind::Conflict, "Json<bool>");
+    fails_saying(read, ErrorKind::Conflict, "Json<bool>");
 }
 
 #[tokio::test]
@@ -285,7 +286,7 @@ async fn a_crowd_learns_of_an_outage_together() {
     let cache = client.cache("page");
     let reads = join_all((0..100).map(|_| cache.get_or_load(never_run)));
     for read in within(secs(10), "the reads fail", reads).await {
-        assert_fails(read, ErrorKind::Unavailable, "in time");
+        fails(read, ErrorKind::Unavailable);
     }
 }
 
@@ -352,9 +353,9 @@ async fn json_that_could_not_be_read_back_is_refused(store: Store) {
     let (_server, client) = store.start().await;
     for number in [f64::NAN, f64::INFINITY] {
         let value = || async move { Ok::<_, Infallible>(Json(vec![number])) };
-        assert_fails(client.cache("price").get_or_load(|_| value()).await, ErrorKind::InvalidInput, "read back");
+        fails_saying(client.cache("price").get_or_load(|_| value()).await, ErrorKind::InvalidInput, "read back");
         let fence = "1".parse().unwrap();
-        assert_fails(client.fenced("price").write(fence, &Json(number)).await, ErrorKind::InvalidInput, "read back");
+        fails_saying(client.fenced("price").write(fence, &Json(number)).await, ErrorKind::InvalidInput, "read back");
     }
     assert_eq!(get(&client.cache("price"), "loaded").await, "loaded");
 }

@@ -3,11 +3,11 @@
 use futures_util::future::join_all;
 use redlatch::Memory;
 use redlatch::testing::{Direction, Flow};
+use test_support::millis;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cache::{loading, reading};
 use super::*;
-use test_support::millis;
 
 on_each_store! {
     set_replaces_a_value_and_overtakes_a_load,
@@ -39,7 +39,7 @@ async fn set_replaces_a_value_and_overtakes_a_load(store: Store) {
     join_all((0..20).map(|n| set([&cache, &other][n % 2], "many"))).await;
     set(&cache, "last").await;
     assert_eq!(peek(&other).await.as_deref(), Some("last"));
-    assert_fails(cache.clone().max_bytes(1).set(&vec![0; 2]).await, ErrorKind::InvalidInput, "max_bytes is 1");
+    fails_saying(cache.clone().max_bytes(1).set(&vec![0; 2]).await, ErrorKind::InvalidInput, "max_bytes is 1");
     assert_eq!(peek(&other).await.as_deref(), Some("last"));
 }
 

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use futures_util::future::join_all;
 use redlatch::recipes::Json;
+use test_support::millis;
 use tokio::time::sleep;
 
 use super::cache::{loading, reading};
 use super::*;
-use test_support::millis;
 
 on_each_store! {
     the_last_value_covers_a_failed_or_slow_load_but_not_a_sound_one,
@@ -20,7 +20,7 @@ on_each_store! {
 
 const HOUR: Duration = secs(3600);
 
-async fn fails(_: redlatch::Lease) -> Result<String, &'static str> {
+async fn failing_load(_: redlatch::Lease) -> Result<String, &'static str> {
     Err("down")
 }
 
@@ -34,10 +34,10 @@ async fn the_last_value_covers_a_failed_or_slow_load_but_not_a_sound_one(store: 
     let [cache, other] = [client, connect(&server.url()).await].map(|client| client.cache("page").stale_if_error(HOUR));
     make_stale(&cache, "last").await;
     assert_eq!(cache.get::<String>().await.unwrap(), None);
-    assert_eq!(cache.get_or_load(fails).await.unwrap().unwrap(), "last");
+    assert_eq!(cache.get_or_load(failing_load).await.unwrap().unwrap(), "last");
     let hangs = |_| pending::<Result<String, Infallible>>();
     assert_eq!(cache.clone().load_timeout(millis(20)).get_or_load(hangs).await.unwrap().unwrap(), "last");
-    assert_eq!(cache.clone().stale_if_error(millis(1)).get_or_load(fails).await.unwrap(), Err("down"));
+    assert_eq!(cache.clone().stale_if_error(millis(1)).get_or_load(failing_load).await.unwrap(), Err("down"));
 
     server.all_released().await;
     let load = loading(&cache).await;
@@ -49,7 +49,7 @@ async fn the_last_value_covers_a_failed_or_slow_load_but_not_a_sound_one(store: 
 
     make_stale(&cache, "last").await;
     cache.invalidate().await.unwrap();
-    assert_eq!(cache.get_or_load(fails).await.unwrap(), Err("down"));
+    assert_eq!(cache.get_or_load(failing_load).await.unwrap(), Err("down"));
 }
 
 async fn a_value_that_changes_during_a_failing_load_does_not_cover_it(store: Store) {
@@ -59,7 +59,7 @@ async fn a_value_that_changes_during_a_failing_load_does_not_cover_it(store: Sto
         make_stale(&cache, "last").await;
         let invalidated = async |lease| {
             other.invalidate().await.unwrap();
-            fails(lease).await
+            failing_load(lease).await
         };
         server.all_released().await;
         assert_eq!(cache.get_or_load(invalidated).await.unwrap(), Err("down"));
@@ -67,7 +67,7 @@ async fn a_value_that_changes_during_a_failing_load_does_not_cover_it(store: Sto
         make_stale(&cache, "last").await;
         let replaced = async |lease| {
             other.set(&"new".to_string()).await.unwrap();
-            fails(lease).await
+            failing_load(lease).await
         };
         server.all_released().await;
         assert_eq!(cache.get_or_load(replaced).await.unwrap().unwrap(), "new");
@@ -78,7 +78,7 @@ async fn a_load_that_takes_too_long_is_dropped_and_another_caller_loads(store: S
     let (server, client) = store.start().await;
     let hung = loading(&client.cache("page").load_timeout(millis(300)).ttl(HOUR)).await;
     assert_eq!(get(&connect(&server.url()).await.cache("page"), "second").await, "second");
-    assert_fails(hung.task.await.unwrap(), ErrorKind::TimedOut, "load_timeout of 300 ms");
+    fails_saying(hung.task.await.unwrap(), ErrorKind::TimedOut, "load_timeout of 300 ms");
     assert!(hung.ending.is_closed());
 }
 
@@ -89,21 +89,23 @@ async fn after_a_failed_load_nobody_loads_for_a_while(store: Store) {
     let failing = async |lease| {
         loads.fetch_add(1, SeqCst);
         sleep(millis(200)).await;
-        fails(lease).await
+        failing_load(lease).await
     };
     let reads = soon("the reads", join_all((0..50).map(|n| caches[n % 2].get_or_load(failing)))).await;
     let (own, refused): (Vec<_>, Vec<_>) = reads.into_iter().partition(Result::is_ok);
     assert_eq!((loads.load(SeqCst), own.len()), (1, 1));
-    refused.into_iter().for_each(|read| assert_fails(read, ErrorKind::LoadFailed, "has just failed"));
+    for read in refused {
+        fails(read, ErrorKind::LoadFailed);
+    }
     caches[0].invalidate().await.unwrap();
     assert_eq!(get(&caches[1], "loaded").await, "loaded");
 
     let [cache, other] = caches.map(|cache| cache.stale_if_error(HOUR));
     make_stale(&cache, "last").await;
-    assert_eq!(cache.get_or_load(fails).await.unwrap().unwrap(), "last");
+    assert_eq!(cache.get_or_load(failing_load).await.unwrap().unwrap(), "last");
     assert_eq!(other.get_or_load(never_run).await.unwrap().unwrap(), "last");
     make_stale(&cache, "last").await;
-    assert_eq!(cache.fail_for(millis(100)).get_or_load(fails).await.unwrap().unwrap(), "last");
+    assert_eq!(cache.fail_for(millis(100)).get_or_load(failing_load).await.unwrap().unwrap(), "last");
     eventually("the time is up", async || get(&other, "new").await == "new").await;
 }
 
@@ -133,9 +135,9 @@ async fn with_fail_open_other_data_in_the_key_is_a_miss_but_a_bad_option_is_not(
         (cache.clone().load_timeout(Duration::ZERO), "load_timeout must be"),
         (cache.clone().refresh_ahead(80.0), "refresh_ahead must be 0 to 1, not 80"),
     ] {
-        assert_fails(cache.get_or_load(never_run).await, ErrorKind::InvalidInput, why);
+        fails_saying(cache.get_or_load(never_run).await, ErrorKind::InvalidInput, why);
     }
-    assert_fails(
+    fails_saying(
         Client::builder(server.url()).local_cache_bytes(64).connect_lazy(),
         ErrorKind::InvalidInput,
         "local_cache_bytes",

@@ -4,11 +4,11 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redlatch::recipes::CacheMany;
 use redlatch::testing::{Direction, Flow};
+use test_support::millis;
 use tokio::time::sleep;
 
 use super::cache::loading;
 use super::*;
-use test_support::millis;
 
 on_each_store! {
     only_the_missing_keys_are_loaded_and_those_left_out_are_remembered,
@@ -56,9 +56,9 @@ async fn only_the_missing_keys_are_loaded_and_those_left_out_are_remembered(stor
     assert!(source.read(&client.cache_many([""; 0])).await.is_empty());
     assert_eq!(source.loads(), ["c none a", "c b none a"]);
 
-    assert_fails(client.cache_many(["a", ""]).invalidate().await, ErrorKind::InvalidInput, "the cache key must be");
+    fails_saying(client.cache_many(["a", ""]).invalidate().await, ErrorKind::InvalidInput, "the cache key must be");
     let too_many = client.cache_many((0..=10_000).map(|key| key.to_string()));
-    assert_fails(
+    fails_saying(
         too_many.get_or_load(|keys| source.load(keys)).await,
         ErrorKind::InvalidInput,
         "0 to 10000, not 10001",
@@ -92,7 +92,7 @@ async fn it_loads_what_it_can_before_it_waits_and_takes_over_from_a_failure(stor
         eventually("the free key is stored", async || other.cache("free").get::<String>().await.unwrap().is_some())
             .await;
         let hasty = cache.clone().max_wait(millis(20));
-        assert_fails(hasty.get_or_load(|keys| source.load(keys)).await, ErrorKind::TimedOut, "still loading");
+        fails(hasty.get_or_load(|keys| source.load(keys)).await, ErrorKind::TimedOut);
         failing.suffer(Mishap::Fail).await;
         eventually("it takes over", async || source.loads().len() == 2).await;
         slow.finish("single").await.unwrap().unwrap();

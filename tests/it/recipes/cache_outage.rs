@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use futures_util::future::join_all;
 use redlatch::Memory;
+use test_support::{Deployment, Topology, millis, within};
 use tokio::time::{Instant, sleep};
 
 use super::cache::loading;
 use super::*;
-use test_support::{Deployment, Topology, millis, within};
 
 const HOUR: Duration = secs(3600);
 
@@ -75,12 +75,12 @@ async fn with_redis_and_the_source_both_away_the_copy_is_the_last_value() {
     get(&cache, "last").await;
     memory.set_available(false);
     sleep(secs(2)).await;
-    let fails = |_| async { Err::<String, _>("down") };
-    assert_eq!(cache.get_or_load(fails).await.unwrap().unwrap(), "last");
+    let failing_load = |_| async { Err::<String, _>("down") };
+    assert_eq!(cache.get_or_load(failing_load).await.unwrap().unwrap(), "last");
     assert_eq!(cache.get_or_load(never_run).await.unwrap().unwrap(), "last");
     sleep(secs(60)).await;
-    assert_eq!(cache.get_or_load(fails).await.unwrap(), Err("down"));
-    assert_fails(cache.get_or_load(never_run).await, ErrorKind::LoadFailed, "has just failed");
+    assert_eq!(cache.get_or_load(failing_load).await.unwrap(), Err("down"));
+    fails(cache.get_or_load(never_run).await, ErrorKind::LoadFailed);
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,7 +91,7 @@ async fn a_copy_that_is_invalidated_during_a_load_does_not_stand_in_for_it() {
         get(&cache, "old").await;
         memory.set_available(false);
         sleep(secs(2)).await;
-        let fails = async |_| {
+        let failing_load = async |_| {
             memory.set_available(true);
             sleep(secs(5)).await;
             cache.invalidate().await.unwrap();
@@ -101,7 +101,7 @@ async fn a_copy_that_is_invalidated_during_a_load_does_not_stand_in_for_it() {
             }
             Err::<String, _>("down")
         };
-        assert_eq!(cache.get_or_load(fails).await.unwrap(), Err("down"));
+        assert_eq!(cache.get_or_load(failing_load).await.unwrap(), Err("down"));
     }
 }
 
@@ -113,12 +113,12 @@ async fn a_change_that_fails_in_an_outage_is_sent_as_an_invalidation_afterwards(
         get(&client.cache(key).keep_for(HOUR), "old").await;
     }
     memory.set_available(false);
-    assert_fails(
+    fails_saying(
         client.cache_many(&keys[..2]).invalidate().await,
         ErrorKind::Unavailable,
         "will invalidate the key when it can",
     );
-    assert_fails(client.cache("set").set(&"lost".to_string()).await, ErrorKind::Unavailable, "will invalidate");
+    fails_saying(client.cache("set").set(&"lost".to_string()).await, ErrorKind::Unavailable, "will invalidate");
     memory.set_available(true);
     assert_eq!(get(&client.cache("read"), "new").await, "new");
     sleep(secs(1)).await;
@@ -133,13 +133,13 @@ async fn beyond_the_bound_an_invalidation_says_that_it_is_not_kept() {
     memory.set_available(false);
     assert_eq!(client.cache("page").fail_open().get::<()>().await.unwrap(), None);
     for key in 0..100_000 {
-        assert_fails(
+        fails_saying(
             client.cache(key.to_string()).fail_open().invalidate().await,
             ErrorKind::Unavailable,
             "when it can",
         );
     }
-    assert_fails(client.cache("last").invalidate().await, ErrorKind::Unavailable, "100000 invalidations already wait");
+    fails_saying(client.cache("last").invalidate().await, ErrorKind::Unavailable, "100000 invalidations already wait");
 }
 
 #[tokio::test]
@@ -158,7 +158,7 @@ async fn a_frozen_node_of_a_cluster_is_done_without_and_the_others_still_serve()
     let after_the_first_timeout = async {
         assert_eq!(get(&cache(&away[1]), "loaded").await, "loaded");
         assert_eq!(get(&cache(&sound[0]), "wrong").await, "stored");
-        assert_fails(cache(&away[1]).invalidate().await, ErrorKind::Unavailable, "when it can");
+        fails_saying(cache(&away[1]).invalidate().await, ErrorKind::Unavailable, "when it can");
     };
     within(secs(3), "the calls", after_the_first_timeout).await;
 

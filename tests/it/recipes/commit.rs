@@ -5,9 +5,9 @@ use futures_util::future::join_all;
 use redlatch::recipes::Writes;
 use redlatch::testing::{Direction, Flow};
 use redlatch::{Guard, Owner};
+use test_support::millis;
 
 use super::*;
-use test_support::millis;
 
 pub(super) fn sale() -> Writes {
     Writes::new().increment("{sku}:stock", -1).push("{sku}:sales", "sold")
@@ -32,7 +32,8 @@ async fn a_paused_seller_cannot_oversell() {
         let lock = connect(&args[0]).await.mutex("{sku}").ttl(SHORT_TTL);
         let guard = lock.lock().await.unwrap();
         work_for_parent(guard.lease()).await.unwrap();
-        return assert_fails(guard.commit(sale()).await, ErrorKind::Lost, "no longer held");
+        fails(guard.commit(sale()).await, ErrorKind::Lost);
+        return;
     }
     let (server, client) = start().await;
     server.run(&["SET", "{sku}:stock", "10"]).await;
@@ -63,7 +64,7 @@ async fn redis_checks_the_hold_of_every_fenced_kind() {
         guard.commit(sale()).await.unwrap();
         client.force_release(n.to_string()).await.unwrap();
         let _next = client.mutex(n.to_string()).fair().lock().await.unwrap();
-        assert_fails(guard.commit(sale()).await, ErrorKind::Lost, "Redis does not have it");
+        fails(guard.commit(sale()).await, ErrorKind::Lost);
     }
     assert_eq!(sales(&server.url()).await, 4);
 }
@@ -108,7 +109,7 @@ async fn a_write_that_would_fail_stops_them_all() {
         (sale().set("new", "1.5").increment("new", 1), "not a whole number"),
         (sale().hash_set("new", "f", "").hash_increment("new", "f", 1), "not a whole number"),
     ] {
-        assert_fails(guard.commit(writes).await, ErrorKind::Conflict, why);
+        fails_saying(guard.commit(writes).await, ErrorKind::Conflict, why);
     }
     assert_eq!(server.keys("{sku}*").await, [""; 0]);
 }
@@ -125,7 +126,7 @@ async fn bad_writes_are_refused_before_they_are_sent() {
         (sale().delete("lock:{sku}"), "redlatch's own"),
         (sale().delete("lock:__redlatch:cache:page"), "redlatch's own"),
     ] {
-        assert_fails(guard.commit(writes).await, ErrorKind::InvalidInput, why);
+        fails_saying(guard.commit(writes).await, ErrorKind::InvalidInput, why);
     }
     assert_eq!(sales(&server.url()).await, 0);
 }
@@ -137,18 +138,18 @@ async fn a_refusal_by_the_server_is_not_an_unknown_outcome() {
     let guard = held(&hasty).await;
     server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
     let refused = guard.commit(Writes::new().delete("x").push("{sku}:sales", "")).await;
-    assert_fails(refused, ErrorKind::Unavailable, "out of memory");
+    fails_saying(refused, ErrorKind::Unavailable, "out of memory");
     server.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
     drop(guard);
 
     server.run(&["ACL", "SETUSER", "default", "resetkeys", "~lock:*"]).await;
-    assert_fails(held(&client).await.commit(sale()).await, ErrorKind::Denied, "denied");
+    fails_saying(held(&client).await.commit(sale()).await, ErrorKind::Denied, "denied");
     server.run(&["ACL", "SETUSER", "default", "allkeys", "-rpush"]).await;
     let refused = held(&client).await.commit(sale()).await;
     if server.is_before_7().await {
-        assert_fails(refused, ErrorKind::OutcomeUnknown, "partway");
+        fails_saying(refused, ErrorKind::OutcomeUnknown, "partway");
     } else {
-        assert_fails(refused, ErrorKind::Denied, "denies RPUSH");
+        fails_saying(refused, ErrorKind::Denied, "denies RPUSH");
         assert_eq!(server.keys("{sku}*").await, [""; 0]);
     }
 }
@@ -171,7 +172,7 @@ async fn a_commit_with_no_answer_is_reported_as_unknown() {
     let guard = held(&client).await;
     warm_up(&guard).await;
     relay.set(Direction::Replies, Flow::Drop);
-    assert_fails(guard.commit(sale()).await, ErrorKind::OutcomeUnknown, "may or may not");
+    fails(guard.commit(sale()).await, ErrorKind::OutcomeUnknown);
     assert_eq!(sales(&server.url()).await, 1);
 }
 

@@ -1,7 +1,8 @@
 //! A master that is demoted and stays up still answers scripts that only read.
 
-use super::*;
 use test_support::{Deployment, MASTER_NAME, Port, Topology};
+
+use super::*;
 
 #[tokio::test]
 async fn reads_follow_a_sentinel_failover_that_leaves_the_old_master_up() {
@@ -43,8 +44,8 @@ async fn a_demoted_master_gives_no_stale_answer() {
         election.leader(),
         clients[3].inspect("job")
     );
-    assert_fails(page, ErrorKind::Unavailable, "replica");
-    assert_fails(fenced, ErrorKind::Unavailable, "replica");
-    assert_fails(leader, ErrorKind::Unavailable, "replica");
-    assert_fails(status, ErrorKind::Unavailable, "replica");
+    fails_saying(page, ErrorKind::Unavailable, "replica");
+    fails_saying(fenced, ErrorKind::Unavailable, "replica");
+    fails_saying(leader, ErrorKind::Unavailable, "replica");
+    fails_saying(status, ErrorKind::Unavailable, "replica");
 }

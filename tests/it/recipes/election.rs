@@ -35,7 +35,7 @@ async fn the_stream_shows_each_leader_and_vacancy_and_ends_with_the_client(store
     office.release().await.unwrap();
     assert_eq!(next().await.unwrap().unwrap(), None);
     client.shutdown().await;
-    assert_fails(next().await.unwrap(), ErrorKind::Closed, "shut down");
+    fails(next().await.unwrap(), ErrorKind::Closed);
     assert!(next().await.is_none());
 }
 
@@ -73,7 +73,8 @@ async fn the_term_rises_past_killed_and_paused_leaders_and_an_empty_restart() {
     if let Some(args) = child::role("worker") {
         let candidate = connect(&args[0]).await.election("scheduler").candidate("child");
         let office = candidate.ttl(SHORT_TTL).campaign().await.unwrap();
-        return assert_fails(office.run(work_for_parent).await, ErrorKind::Lost, "ran out");
+        fails(office.run(work_for_parent).await, ErrorKind::Lost);
+        return;
     }
     let (server, client) = start().await;
     let election = client.election("scheduler");

@@ -41,7 +41,7 @@ async fn a_fenced_value_refuses_an_older_fence_until_it_expires() {
     value.write(fence(5), &vec![5]).await.unwrap();
     assert_eq!(value.read::<Vec<u8>>(fence(6)).await.unwrap(), Some(vec![5]));
     sleep(secs(999)).await;
-    assert_fails(value.write(fence(5), &vec![0]).await, ErrorKind::Lost, "larger fence");
+    fails_saying(value.write(fence(5), &vec![0]).await, ErrorKind::Lost, "larger fence");
     sleep(secs(1)).await;
     assert_eq!(value.read::<Vec<u8>>(fence(1)).await.unwrap(), None);
 }

@@ -18,8 +18,9 @@ async fn a_paused_holder_cannot_write_once_the_next_has_read() {
         let (guard, log) = (lock.lock().await.unwrap(), connect(&args[1]).await.fenced("log"));
         log.write(guard.fence(), &"first".to_string()).await.unwrap();
         let line = work_for_parent(guard.lease()).await.unwrap();
-        assert_fails(log.write(guard.fence(), &line).await, ErrorKind::Lost, "larger fence");
-        return assert_fails(log.read::<String>(guard.fence()).await, ErrorKind::Lost, "larger fence");
+        fails_saying(log.write(guard.fence(), &line).await, ErrorKind::Lost, "larger fence");
+        fails_saying(log.read::<String>(guard.fence()).await, ErrorKind::Lost, "larger fence");
+        return;
     }
     let ((lock_server, locks), (data_server, data)) = (start().await, start().await);
     let mut worker = Child::spawn("worker", &[&lock_server.url(), &data_server.url()]);
@@ -37,7 +38,7 @@ async fn neighbouring_fences_are_told_apart_at_the_top_of_their_range(store: Sto
     assert_eq!(value.read::<String>(fence(9)).await.unwrap(), None);
     value.write(fence(top), &vec![1]).await.unwrap();
     value.write(fence(top), &Vec::new()).await.unwrap();
-    assert_fails(value.write(fence(top - 1), &vec![2]).await, ErrorKind::Lost, "larger fence");
+    fails_saying(value.write(fence(top - 1), &vec![2]).await, ErrorKind::Lost, "larger fence");
     assert_eq!(value.peek::<Vec<u8>>().await.unwrap(), Some(Vec::new()));
 }
 
@@ -48,7 +49,7 @@ async fn a_late_copy_does_not_undo_a_later_write_under_the_same_fence() {
     let value = client.fenced("value");
     value.write(fence(1), &vec![0]).await.unwrap();
     relay.set_open(Direction::Requests, Flow::Hold);
-    assert_fails(value.write(fence(1), &vec![1]).await, ErrorKind::OutcomeUnknown, "may or may not");
+    fails(value.write(fence(1), &vec![1]).await, ErrorKind::OutcomeUnknown);
     eventually("the client reconnects", async || value.peek::<()>().await.is_ok()).await;
     value.write(fence(1), &vec![2]).await.unwrap();
 

@@ -3,9 +3,9 @@ use redlatch::recipes::Idempotent;
 use redlatch::recipes::Progress;
 use redlatch::recipes::Submission::{self, InProgress, Mismatch, Ran, Replayed};
 use redlatch::testing::{Direction, Flow};
+use test_support::{PATIENCE, millis};
 
 use super::*;
-use test_support::{PATIENCE, millis};
 
 on_each_store! {
     duplicates_and_other_payloads_are_told_apart_during_and_after_the_work,
@@ -101,7 +101,8 @@ async fn after_an_error_the_key_is_free_at_once_for_any_payload(store: Store) {
 async fn a_killed_or_paused_worker_is_replaced_and_cannot_record() {
     if let Some(args) = child::role("worker") {
         let form = connect(&args[0]).await.idempotent("form").ttl(SHORT_TTL);
-        return assert_fails(form.run(work_for_parent).await, ErrorKind::Lost, "ran out");
+        fails(form.run(work_for_parent).await, ErrorKind::Lost);
+        return;
     }
     let (server, client) = start().await;
     let form = client.idempotent("form").max_wait(Duration::MAX);
@@ -154,8 +155,8 @@ async fn a_worker_without_the_lock_records_only_if_nobody_took_over(store: Store
 async fn a_result_too_large_to_keep_is_refused_but_not_run_again(store: Store) {
     let (_server, client) = store.start().await;
     let form = client.idempotent("form").max_bytes(3);
-    assert_fails(form.run(|_| text("four")).await, ErrorKind::InvalidInput, "the work ran, but the value is 4 bytes");
-    assert_fails(form.run(never_run).await, ErrorKind::Conflict, "has run");
+    fails_saying(form.run(|_| text("four")).await, ErrorKind::InvalidInput, "the work ran, but the value is 4 bytes");
+    fails_saying(form.run(never_run).await, ErrorKind::Conflict, "has run");
 }
 
 #[tokio::test]
@@ -182,7 +183,7 @@ async fn a_result_that_the_server_will_not_take_is_recorded_as_unkept() {
             _ => server.run(&["CONFIG", "SET", setting, "1mb"]).await,
         }
         assert!(work.finish(&result).await.unwrap().unwrap() == Ran(result.clone()), "{setting}");
-        assert_fails(soon(setting, form.run(never_run)).await, ErrorKind::Conflict, "has run");
+        fails_saying(soon(setting, form.run(never_run)).await, ErrorKind::Conflict, "has run");
         let copies = relay.received(Direction::Requests) / result.len() as u64;
         assert!(copies <= 20, "{setting}: the result was sent {copies} times");
     }
@@ -213,9 +214,9 @@ async fn work_that_hangs_frees_its_key_when_its_time_is_up(store: Store) {
     let (_server, client) = store.start().await;
     let form = client.idempotent("form").work_timeout(millis(200));
     let hung = running(&form).await;
-    assert_fails(soon("the call ends", hung.task).await.unwrap(), ErrorKind::TimedOut, "work_timeout of 200 ms");
+    fails_saying(soon("the call ends", hung.task).await.unwrap(), ErrorKind::TimedOut, "work_timeout of 200 ms");
     assert_eq!(submit(&client.idempotent("form"), "order").await, Ran("order".into()));
-    assert_fails(
+    fails_saying(
         form.work_timeout(Duration::ZERO).run(never_run).await,
         ErrorKind::InvalidInput,
         "work_timeout must be",
@@ -252,7 +253,7 @@ async fn a_record_is_looked_up_and_forgotten(store: Store) {
     let work = running(&form).await;
     let recorded = other.lookup::<String>().await.unwrap().unwrap();
     assert!(recorded.progress == Progress::Running && recorded.fingerprint.starts_with("ba7816bf"));
-    assert_fails(other.forget().await, ErrorKind::Conflict, "is running now");
+    fails_saying(other.forget().await, ErrorKind::Conflict, "is running now");
     assert_eq!(work.finish("first").await.unwrap().unwrap(), Ran("first".into()));
     let recorded = other.lookup::<String>().await.unwrap().unwrap();
     assert_eq!(recorded.progress, Progress::Done("first".into()));

@@ -25,5 +25,5 @@ async fn the_locks_of_recipes_are_listed_inspected_and_forced(store: Store) {
     }
     assert_eq!(client.list("*").await.unwrap(), []);
     assert_eq!(get(&client.cache("k"), "loaded").await, "loaded");
-    assert_fails(client.force_release("__redlatch:{1}:fence").await, ErrorKind::InvalidInput, "__redlatch");
+    fails_saying(client.force_release("__redlatch:{1}:fence").await, ErrorKind::InvalidInput, "__redlatch");
 }

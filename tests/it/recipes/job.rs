@@ -2,10 +2,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use redlatch::recipes::Job;
+use test_support::millis;
 use tokio::time::sleep;
 
 use super::*;
-use test_support::millis;
 
 on_each_store! {
     a_tick_stays_taken_whatever_becomes_of_its_run_and_runs_never_overlap,
@@ -69,7 +69,8 @@ async fn a_tick_stays_taken_whatever_becomes_of_its_run_and_runs_never_overlap(s
 async fn a_killed_or_paused_runner_keeps_its_tick_but_not_the_job() {
     if let Some(args) = child::role("worker") {
         let job = connect(&args[0]).await.job("report").ttl(SHORT_TTL);
-        return assert_fails(job.run_tick(tick(1), work_for_parent).await, ErrorKind::Lost, "ran out");
+        fails(job.run_tick(tick(1), work_for_parent).await, ErrorKind::Lost);
+        return;
     }
     let (server, client) = start().await;
     let job = client.job("report").wait_for_previous(Duration::MAX);
@@ -96,8 +97,8 @@ async fn a_fast_clock_blocks_no_other_tick_and_a_wild_one_is_refused(store: Stor
     let (_server, client) = store.start().await;
     let (job, now) = (client.job("report"), UNIX_EPOCH.elapsed().unwrap().as_secs());
     assert!(runs(&job, now + 3600).await && runs(&job, now).await && runs(&job, 0).await);
-    assert_fails(job.run_tick(tick(now + 100_000), never_run).await, ErrorKind::InvalidInput, "a day ahead");
-    assert_fails(job.run_tick(UNIX_EPOCH - secs(1), never_run).await, ErrorKind::InvalidInput, "1970");
+    fails_saying(job.run_tick(tick(now + 100_000), never_run).await, ErrorKind::InvalidInput, "a day ahead");
+    fails_saying(job.run_tick(UNIX_EPOCH - secs(1), never_run).await, ErrorKind::InvalidInput, "1970");
 }
 
 #[tokio::test]

@@ -11,10 +11,10 @@ use axum::response::{AppendHeaders, IntoResponse};
 use futures_util::stream;
 use redlatch::recipes::tower::{IdempotencyLayer, ScopedKey};
 use redlatch::{Error, Lease};
+use test_support::http::{self, Answer};
 use tokio::sync::Semaphore;
 
 use super::*;
-use test_support::http::{self, Answer};
 
 const ADA: [&str; 2] = ["Account: ada", "Idempotency-Key: \"k\""];
 

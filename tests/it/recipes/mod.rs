@@ -25,18 +25,17 @@ mod store;
 mod topologies;
 
 use std::convert::Infallible;
-use std::fmt::Debug;
 use std::future::pending;
 use std::time::Duration;
 
 use redlatch::recipes::Cache;
 use redlatch::testing::{Relay, Server};
 use redlatch::{Client, ErrorKind};
+use test_support::{Child, Raw, child, eventually, fails, fails_saying, relayed, relayed_with, secs, soon};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use self::store::{Store, on_each_store};
-use test_support::{Child, Raw, child, eventually, relayed, relayed_with, secs, soon};
 
 /// For a worker that is to lose its lease.
 const SHORT_TTL: Duration = secs(2);
@@ -63,13 +62,6 @@ async fn never_run(_: redlatch::Lease) -> Result<String, Infallible> {
 /// What the cache has, or else `loaded`.
 async fn get(cache: &Cache, loaded: &str) -> String {
     soon("a read", cache.get_or_load(|_| text(loaded))).await.unwrap().unwrap()
-}
-
-#[track_caller]
-fn assert_fails<T: Debug>(result: redlatch::Result<T>, kind: ErrorKind, words: &str) {
-    let error = result.unwrap_err();
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(error.to_string().contains(words), "{error}");
 }
 
 /// Waits until `count` clients stand in the queue of the only contended lock.

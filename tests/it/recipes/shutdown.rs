@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 use redlatch::recipes::Submission::Ran;
 use redlatch::recipes::tower::IdempotencyLayer;
-
 use test_support::http;
 
 use super::*;
@@ -67,5 +66,5 @@ async fn the_work_of_one_client_does_not_reopen_another(store: Store) {
     let _held = closed.mutex("held").lock().await.unwrap();
     futures_util::FutureExt::now_or_never(closed.shutdown());
     let refused = client.cache("page").get_or_load(|_| async { closed.mutex("job").lock().await.map(drop) }).await;
-    assert_fails(refused.unwrap(), ErrorKind::Closed, "shut down");
+    fails(refused.unwrap(), ErrorKind::Closed);
 }

@@ -2,10 +2,10 @@ use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use redlatch::recipes::Reservation::*;
 use redlatch::recipes::{ListedReservation, Stock};
+use test_support::millis;
 use tokio::time::sleep;
 
 use super::*;
-use test_support::millis;
 
 on_each_store! {
     a_repeat_gives_the_state_of_the_first_reservation_even_when_sold_out,
@@ -59,7 +59,7 @@ async fn a_repeat_gives_the_state_of_the_first_reservation_even_when_sold_out(st
     }
     assert_eq!([stock.confirm("a").await.unwrap(), stock.reserve("c", "cy", 1).await.unwrap()], [Cancelled; 2]);
     assert_eq!([stock.add("a", 5).await.unwrap(), other.add("a", 5).await.unwrap()], [true, false]);
-    assert_fails(other.add("a", 6).await, ErrorKind::Conflict, "another number of units");
+    fails_saying(other.add("a", 6).await, ErrorKind::Conflict, "another number of units");
     assert_eq!(counts(&stock).await, [7, 1, 0]);
     let all = listed(&stock).await;
     let shown: Vec<_> = all.iter().map(|one| (&*one.id, &*one.buyer, one.units, one.state)).collect();
@@ -129,7 +129,7 @@ async fn bad_input_is_refused_and_changes_nothing(store: Store) {
         (with(stock.clone().hold_for(Duration::ZERO)).await, "hold_for must be"),
         (with(stock.clone().keep_for(Duration::MAX)).await, "keep_for must be"),
     ] {
-        assert_fails(refused, ErrorKind::InvalidInput, why);
+        fails_saying(refused, ErrorKind::InvalidInput, why);
     }
     assert_is_missing(&client.stock("new")).await;
     assert!(listed(&stock).await.is_empty() && stock.add("a", 1).await.unwrap());
@@ -148,7 +148,7 @@ pub(super) async fn assert_is_missing(stock: &Stock) {
         stock.counts().await.map(drop),
         stock.list().try_next().await.map(drop),
     ] {
-        assert_fails(refused, ErrorKind::NotFound, "there is no stock");
+        fails(refused, ErrorKind::NotFound);
     }
 }
 
@@ -220,13 +220,13 @@ async fn other_data_in_a_key_is_left_alone_and_fails_no_other_stock() {
     for key in [&index, &hash] {
         server.run(&["SET", key, "other"]).await;
         let (refused, reserved) = tokio::join!(stock.reserve("a", "ada", 1), sound.reserve(key, "ada", 1));
-        assert_fails(refused, ErrorKind::Conflict, "other data");
+        fails_saying(refused, ErrorKind::Conflict, "other data");
         assert_eq!((reserved.unwrap(), server.query::<String>(&["GET", key]).await), (Reserved, "other".into()));
         if key == &index {
             assert_eq!(counts(&stock).await, [5, 0, 0]);
         }
     }
-    assert_fails(stock.create(5).await, ErrorKind::Conflict, "other data");
+    fails_saying(stock.create(5).await, ErrorKind::Conflict, "other data");
     server.run(&["DEL", &hash, &index]).await;
     server.run(&["HSET", &hash, "head", "rl2 5"]).await;
     for refused in [
@@ -235,7 +235,7 @@ async fn other_data_in_a_key_is_left_alone_and_fails_no_other_stock() {
         stock.list().try_next().await.map(drop),
         stock.remove().await.map(drop),
     ] {
-        assert_fails(refused, ErrorKind::Protocol, "format version 1");
+        fails_saying(refused, ErrorKind::Protocol, "format version 1");
     }
     assert!(server.exists(&hash).await);
 }

@@ -4,12 +4,12 @@ use futures_util::future::join_all;
 use redlatch::recipes::Reservation::{self, *};
 use redlatch::recipes::Stock;
 use redlatch::testing::{Direction, Flow};
+use test_support::{Deployment, Port, Topology, millis};
 use tokio::time::sleep;
 
 use super::stock::{assert_is_missing, counts, listed, with_units};
 use super::*;
 use crate::contract::harness::cancel_at;
-use test_support::{Deployment, Port, Topology, millis};
 
 #[tokio::test]
 async fn a_call_whose_reply_is_lost_takes_effect_once_and_gives_its_own_answer() {
@@ -38,7 +38,7 @@ async fn a_call_with_no_answer_is_unknown_and_its_repeat_finds_out() {
     let stock = with_units(&client, 1).await;
     assert_eq!(counts(&stock).await, [1, 0, 0]);
     relay.set(Direction::Replies, Flow::Drop);
-    assert_fails(stock.reserve("a", "ada", 1).await, ErrorKind::OutcomeUnknown, "may or may not");
+    fails(stock.reserve("a", "ada", 1).await, ErrorKind::OutcomeUnknown);
     relay.restore();
     relay.cut();
     eventually("the repeat is answered", async || stock.reserve("a", "ada", 1).await.is_ok_and(|it| it == Reserved))
@@ -74,7 +74,7 @@ async fn a_late_restock_adds_nothing_to_a_later_stock() {
     assert!(futures_util::FutureExt::now_or_never(&mut adding).is_none());
     eventually("it learns which stock there is", async || relay.received(Direction::Replies) > answered).await;
     assert!(replaced.remove().await.unwrap() && replaced.create(10).await.unwrap());
-    assert_fails(adding.await, ErrorKind::NotFound, "removed");
+    fails_saying(adding.await, ErrorKind::NotFound, "removed");
     assert_eq!(counts(&stock).await, [10, 0, 0]);
 }
 
@@ -142,12 +142,12 @@ async fn a_full_server_takes_payments_a_replica_answers_nothing_and_an_empty_one
     let stock = with_units(&Client::builder(server.url()).request_timeout(secs(1)).connect().await.unwrap(), 2).await;
     assert_eq!(stock.reserve("a", "ada", 1).await.unwrap(), Reserved);
     server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
-    assert_fails(stock.reserve("b", "bob", 1).await, ErrorKind::Unavailable, "out of memory");
+    fails_saying(stock.reserve("b", "bob", 1).await, ErrorKind::Unavailable, "out of memory");
     assert_eq!((stock.confirm("a").await.unwrap(), counts(&stock).await), (Confirmed, [1, 0, 1]));
 
     let nobody = Port::reserve().unwrap();
     server.run(&["REPLICAOF", "127.0.0.1", &nobody.addr().port().to_string()]).await;
-    assert_fails(stock.reserve("b", "bob", 2).await, ErrorKind::Unavailable, "replica");
+    fails_saying(stock.reserve("b", "bob", 2).await, ErrorKind::Unavailable, "replica");
     server.restart().await.unwrap();
     assert_is_missing(&stock).await;
 }

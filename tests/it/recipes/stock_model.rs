@@ -5,11 +5,11 @@
 use futures_util::future::join_all;
 use redlatch::recipes::Reservation::{self, *};
 use redlatch::recipes::Stock;
+use test_support::millis;
 use tokio::time::sleep;
 
 use super::stock::{counts, listed};
 use super::*;
-use test_support::millis;
 
 on_each_store! { the_stock_agrees_with_the_model }
 

@@ -6,13 +6,13 @@ use std::time::UNIX_EPOCH;
 use futures_util::StreamExt;
 use redlatch::recipes::Submission::Ran;
 use redlatch::testing::{Direction, Flow};
+use test_support::slot_of;
 
 use super::commit::sale;
 use super::fenced::fence;
 use super::idempotent::submit;
 use super::job::runs;
 use super::*;
-use test_support::slot_of;
 
 const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
@@ -65,7 +65,7 @@ async fn one_text_names_a_different_thing_in_each_recipe_in_format_version_1() {
     heard.sort();
     assert_eq!(heard, ["cache:k", "election:k", "idempotent:k"]);
     let forged = client.mutex("__redlatch:election:k").try_lock().await;
-    assert_fails(forged, ErrorKind::InvalidInput, "must not start with");
+    fails_saying(forged, ErrorKind::InvalidInput, "must not start with");
 }
 
 #[tokio::test]
@@ -74,7 +74,7 @@ async fn a_record_of_another_version_is_refused() {
     assert_eq!(submit(&client.idempotent("k"), "order").await, Ran("order".into()));
     let record = only_key(&server, "*}:idempotent:k").await;
     server.run(&["HSET", &record, "head", "rl2 kept"]).await;
-    assert_fails(client.idempotent("k").run(never_run).await, ErrorKind::Protocol, "format version 1");
+    fails_saying(client.idempotent("k").run(never_run).await, ErrorKind::Protocol, "format version 1");
 }
 
 #[tokio::test]
@@ -91,7 +91,7 @@ async fn bad_keys_and_options_are_refused_by_name() {
         (cache().max_bytes(usize::MAX), "max_bytes must be"),
         (cache().ttl(Duration::ZERO), "ttl must be"),
     ] {
-        assert_fails(cache.get_or_load(never_run).await, ErrorKind::InvalidInput, why);
+        fails_saying(cache.get_or_load(never_run).await, ErrorKind::InvalidInput, why);
     }
     for (refused, why) in [
         (client.idempotent("").run(never_run).await.map(drop), "the idempotent key"),
@@ -100,7 +100,7 @@ async fn bad_keys_and_options_are_refused_by_name() {
         (client.election("k").candidate("").campaign().await.map(drop), "a candidate's id"),
         (client.fenced("k").max_bytes(1).write(fence(1), &vec![0; 2]).await, "max_bytes is 1"),
     ] {
-        assert_fails(refused, ErrorKind::InvalidInput, why);
+        fails_saying(refused, ErrorKind::InvalidInput, why);
     }
     assert_eq!(server.keys("*").await, [""; 0]);
 }
@@ -116,7 +116,7 @@ async fn sixteen_mebibytes_are_stored_and_one_byte_more_is_refused() {
     load("fits", value.clone()).await.unwrap();
     assert!(load("fits", Vec::new()).await.unwrap() == value);
     let refused = load("too large", vec![0; (16 << 20) + 1]).await.map(drop);
-    assert_fails(refused, ErrorKind::InvalidInput, "16777217 bytes, and max_bytes is 16777216");
+    fails_saying(refused, ErrorKind::InvalidInput, "16777217 bytes, and max_bytes is 16777216");
 }
 
 #[tokio::test]

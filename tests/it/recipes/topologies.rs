@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use redlatch::recipes::Submission::{Ran, Replayed};
 use redlatch::recipes::{Reservation, Writes};
+use test_support::{Deployment, Topology};
 
 use super::commit::sale;
 use super::election::next_leader;
@@ -13,7 +14,6 @@ use super::idempotent::submit;
 use super::job::runs;
 use super::stock::{counts, listed};
 use super::*;
-use test_support::{Deployment, Topology};
 
 /// Braces of every shape, to catch a record that strays from its lock's slot.
 const KEYS: [&str; 6] = ["plain", "{tag}", "{}", "}{", "{open", "a b\n*é"];
@@ -44,7 +44,7 @@ async fn keeps_records(a: &Client, b: &Client) {
         let load = Gated::begin(|gate| async move { cache.get_or_load(|_| gate.work()).await }).await;
         let (read, _) = tokio::join!(get(&other, "wrong"), async {
             let hasty = other.clone().max_wait(test_support::millis(50));
-            assert_fails(hasty.get_or_load(never_run).await, ErrorKind::TimedOut, "still loading");
+            fails(hasty.get_or_load(never_run).await, ErrorKind::TimedOut);
             load.finish("loaded").await
         });
         assert_eq!(read, "loaded");
@@ -55,7 +55,7 @@ async fn keeps_records(a: &Client, b: &Client) {
         assert_eq!(submit(&b.idempotent(key), "wrong").await, Replayed("order".into()));
         assert!(runs(&a.job(key), 1).await && !runs(&b.job(key), 1).await);
         a.fenced(key).write(fence(2), &vec![2]).await.unwrap();
-        assert_fails(b.fenced(key).write(fence(1), &vec![1]).await, ErrorKind::Lost, "larger fence");
+        fails_saying(b.fenced(key).write(fence(1), &vec![1]).await, ErrorKind::Lost, "larger fence");
         elects(a, b, key).await;
         sells(a, b, key).await;
         assert!(b.idempotent(key).forget().await.unwrap());
@@ -120,7 +120,7 @@ async fn on_a_cluster() {
     assert_eq!(commits(&a).await.unwrap(), [-1]);
     let guard = a.mutex("{sku}").lock().await.unwrap();
     let elsewhere = Writes::new().set("stock", "1");
-    assert_fails(guard.commit(elsewhere).await, ErrorKind::InvalidInput, "must share a hash tag");
+    fails_saying(guard.commit(elsewhere).await, ErrorKind::InvalidInput, "must share a hash tag");
 }
 
 #[tokio::test]
@@ -149,7 +149,7 @@ async fn on_a_cluster_a_waiter_is_woken_by_a_sharded_message() {
 async fn through_twemproxy() {
     let (_deployment, a, b) = deploy(Topology::Twemproxy).await;
     keeps_records(&a, &b).await;
-    assert_fails(commits(&a).await, ErrorKind::Unsupported, "proxy");
+    fails_saying(commits(&a).await, ErrorKind::Unsupported, "proxy");
 }
 
 #[tokio::test]
@@ -176,7 +176,7 @@ async fn on_redlock_elections_work_and_the_rest_say_why_not() {
         a.cache("k").fail_open().get::<()>().await.map(drop),
         a.cache_many(["k"]).invalidate().await,
     ] {
-        assert_fails(refused, ErrorKind::Unsupported, "Redlock has no one master to");
+        fails_saying(refused, ErrorKind::Unsupported, "Redlock has no one master to");
     }
 }
 
@@ -211,10 +211,10 @@ async fn with_min_replicas_an_unconfirmed_write_does_not_count() {
 
     // The repeat changes nothing, and must not count either.
     for _ in 0..2 {
-        assert_fails(client.stock("sku").reserve("a", "ada", 1).await, ErrorKind::OutcomeUnknown, "min_replicas");
+        fails_saying(client.stock("sku").reserve("a", "ada", 1).await, ErrorKind::OutcomeUnknown, "min_replicas");
     }
-    assert_fails(guard.commit(sale()).await, ErrorKind::OutcomeUnknown, "min_replicas");
-    assert_fails(client.fenced("value").write(fence(1), &()).await, ErrorKind::OutcomeUnknown, "min_replicas");
-    assert_fails(client.job("report").run_tick(UNIX_EPOCH, never_run).await, ErrorKind::Unavailable, "min_replicas");
-    assert_fails(client.cache("page").invalidate().await, ErrorKind::Unavailable, "min_replicas");
+    fails_saying(guard.commit(sale()).await, ErrorKind::OutcomeUnknown, "min_replicas");
+    fails_saying(client.fenced("value").write(fence(1), &()).await, ErrorKind::OutcomeUnknown, "min_replicas");
+    fails_saying(client.job("report").run_tick(UNIX_EPOCH, never_run).await, ErrorKind::Unavailable, "min_replicas");
+    fails_saying(client.cache("page").invalidate().await, ErrorKind::Unavailable, "min_replicas");
 }

@@ -9,10 +9,9 @@ use axum::http::{Request, Response};
 use redlatch::recipes::tower::IdempotencyLayer;
 use redlatch::testing::Server;
 use redlatch::{Builder, Client, Lease, Target};
+use test_support::{PATIENCE, Raw, secs};
 use tower_layer::Layer;
 use tower_service::Service;
-
-use test_support::{PATIENCE, Raw, secs};
 
 pub const fn hours(count: u64) -> Duration {
     secs(count * 60 * 60)

@@ -4,12 +4,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 use redlatch::Client;
 use redlatch::recipes::tower::IdempotencyLayer;
 use redlatch::testing::{Direction, Flow, Relay, Server};
+use test_support::http;
+use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, relayed, secs};
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing::{Dispatch, Instrument};
 use tracing_subscriber::fmt::format::FmtSpan;
-
-use test_support::http;
-use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, millis, relayed, secs};
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);

@@ -4,9 +4,8 @@ use futures_util::future::join_all;
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use redlatch::Client;
 use redlatch::testing::Server;
-use tokio::time::sleep;
-
 use test_support::{millis, relayed, secs};
+use tokio::time::sleep;
 
 /// Each series as `name label=value ..`, with a counter's total or a histogram's samples. Each must have a description.
 fn series(recorder: &DebuggingRecorder) -> BTreeMap<String, Vec<f64>> {

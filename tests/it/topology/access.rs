@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind, Owner, Redlock};
 use tempfile::TempDir;
+use test_support::{Deployment, Raw, Topology, eventually, secs, within};
 
 use super::checks::*;
-use test_support::{Deployment, Raw, Topology, eventually, secs, within};
 
 const MANUAL: &str = include_str!("../../../docs/deployment.md");
 
@@ -69,7 +69,7 @@ async fn the_smallest_acl_serves_every_kind_of_lock() {
 #[test]
 fn the_smallest_acl_lists_exactly_what_the_scripts_call() {
     let mut called = vec!["+eval".to_owned(), "+evalsha".to_owned()];
-    let mut paths = vec![std::path::PathBuf::from("lua/lock")];
+    let mut paths = vec![std::path::PathBuf::from("../../lua/lock")];
     while let Some(path) = paths.pop() {
         if path.is_dir() {
             paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));

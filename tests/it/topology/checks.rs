@@ -7,10 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use redlatch::testing::Server;
 use redlatch::{Builder, Client, Error, ErrorKind, Guard, Lock};
+use test_support::{Raw, eventually, millis, secs, soon};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
-
-use test_support::{Raw, eventually, millis, secs, soon};
 
 /// Long enough to be renewed on a loaded machine, and short enough to outlast in a test.
 pub const TTL: Duration = millis(1500);

@@ -3,10 +3,10 @@
 use futures_util::future::join_all;
 use redlatch::testing::{Direction, Flow, Server};
 use redlatch::{Client, ErrorKind, Owner};
+use test_support::{Deployment, Raw, Topology, eventually, secs, slot_of, within};
 use tokio::time::sleep;
 
 use super::checks::*;
-use test_support::{Deployment, Raw, Topology, eventually, secs, slot_of, within};
 
 /// The move of one slot, a step at a time.
 struct Move<'a> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use redlatch::recipes::Writes;
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind};
-
-use super::checks::*;
 use test_support::rewriter::{overwriting, rewriter};
 use test_support::{Deployment, Raw, Topology, eventually, skip};
+
+use super::checks::*;
 
 #[tokio::test]
 async fn a_command_that_scripts_may_not_call_is_denied_by_name() {

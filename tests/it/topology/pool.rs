@@ -3,10 +3,10 @@
 use deadpool_redis::{Config, Pool, PoolConfig, Runtime};
 use redlatch::testing::{Direction, Flow, Relay, Server};
 use redlatch::{Client, ErrorKind};
+use test_support::{Deployment, Raw, Topology, secs, soon, within};
 use tokio::time::timeout;
 
 use super::checks::*;
-use test_support::{Deployment, Raw, Topology, secs, soon, within};
 
 fn pool_of_one(url: String) -> Pool {
     let config = Config { pool: Some(PoolConfig::new(1)), ..Config::from_url(url) };

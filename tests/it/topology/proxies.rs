@@ -3,11 +3,11 @@
 use futures_util::future::join_all;
 use redlatch::testing::{Direction, Server};
 use redlatch::{Builder, Client, ErrorKind};
+use test_support::{Deployment, PATIENCE, Raw, Topology, eventually};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::checks::*;
-use test_support::{Deployment, PATIENCE, Raw, Topology, eventually};
 
 async fn a_hundred_busy_names(builder: impl Fn() -> Builder) {
     // On a loaded machine, 300 waiters can keep a request waiting for seconds.

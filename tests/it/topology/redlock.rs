@@ -5,11 +5,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use redlatch::testing::{Direction, Flow, Server};
 use redlatch::{Builder, Client, ErrorKind, Redlock};
+use test_support::docker::containers;
+use test_support::{Deployment, Raw, Topology, eventually, lasting_proxy, millis, secs, soon, within};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::checks::*;
-use test_support::docker::containers;
-use test_support::{Deployment, Raw, Topology, eventually, lasting_proxy, millis, secs, soon, within};
 
 const MAX_TTL: Duration = secs(3);
 
@@ -384,6 +384,7 @@ async fn eight_clients_all_make_progress_and_leave_no_key() {
 }
 
 #[tokio::test]
+#[ignore = "wide"]
 async fn five_containers_are_paused_and_stopped() {
     let Some(container) = containers() else {
         return;

@@ -2,10 +2,10 @@
 
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind};
+use test_support::{Deployment, Raw, Topology, eventually, secs, soon, within};
 use tokio::time::sleep;
 
 use super::checks::*;
-use test_support::{Deployment, Raw, Topology, eventually, secs, soon, within};
 
 async fn master_and_replica<'a>(deployment: &'a Deployment, key: &str) -> (&'a Server, &'a Server) {
     let (servers, master) = (deployment.servers(), deployment.server_of(key).await);

@@ -2,9 +2,9 @@
 
 use redlatch::Client;
 use redlatch::testing::Server;
+use test_support::{Deployment, Raw, Topology, eventually};
 
 use super::checks::*;
-use test_support::{Deployment, Raw, Topology, eventually};
 
 const OPTIONAL: [&str; 8] = ["info", "config", "client", "hello", "script", "subscribe", "publish", "ping"];
 

@@ -2,10 +2,10 @@
 
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind};
+use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, eventually_within, secs, soon, within};
 use tokio::time::sleep;
 
 use super::checks::*;
-use test_support::{Deployment, MASTER_NAME, Raw, Topology, eventually, eventually_within, secs, soon, within};
 
 #[derive(Clone, Copy)]
 enum Failover {

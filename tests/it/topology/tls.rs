@@ -4,9 +4,9 @@ use std::fs;
 
 use redlatch::testing::Server;
 use redlatch::{Builder, Client, ErrorKind, Redlock, Tls};
+use test_support::{ANY_CLIENT, Authority, Raw, Secure, eventually};
 
 use super::checks::*;
-use test_support::{ANY_CLIENT, Authority, Raw, Secure, eventually};
 
 /// The client's settings for what an authority has issued.
 trait Settings {

@@ -2,9 +2,9 @@
 
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind, Redlock};
+use test_support::{Deployment, Raw, Topology, eventually, skip};
 
 use super::checks::*;
-use test_support::{Deployment, Raw, Topology, eventually, skip};
 
 async fn reaches(url: &str, plain_url: &str) {
     let client = Client::connect(url).await.unwrap_or_else(|error| panic!("{url:?}: {error}"));

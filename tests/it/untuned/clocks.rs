@@ -1,7 +1,8 @@
 //! A lease moves to a server whose clock is ahead.
 
-use super::*;
 use test_support::{SlotMove, slot_of};
+
+use super::*;
 
 const AHEAD: Duration = millis(2500);
 

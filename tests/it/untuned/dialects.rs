@@ -11,7 +11,7 @@ use super::*;
 
 /// What follows the opening bracket of each call to Redis, up to the end of its line, and whether the script needs it to work.
 fn calls_in_scripts() -> Vec<(String, bool)> {
-    let (mut paths, mut calls) = (vec![PathBuf::from("lua")], Vec::new());
+    let (mut paths, mut calls) = (vec![PathBuf::from("../../lua")], Vec::new());
     while let Some(path) = paths.pop() {
         if path.is_dir() {
             paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));

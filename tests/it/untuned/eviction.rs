@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use futures_util::stream;
 use redlatch::recipes::Writes;
 use redlatch::testing::{Direction, Flow};
+use test_support::SlotMove;
 
 use super::*;
-use test_support::SlotMove;
 
 const MAXMEMORY: &str = "8mb";
 

@@ -6,9 +6,9 @@ use std::time::UNIX_EPOCH;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redlatch::{Fence, Guard, Result};
+use test_support::MASTER_NAME;
 
 use super::*;
-use test_support::MASTER_NAME;
 
 /// Every name has this hash tag, so that on a Cluster one shard has them all.
 const TAG: &str = "{shop}";

@@ -1,7 +1,8 @@
 //! `release_on_disconnect` tells a dead holder from a paused one, whatever else the server is doing.
 
-use super::*;
 use test_support::{Child, child, server_and_client};
+
+use super::*;
 
 const DISCONNECT_GRACE: Duration = millis(500);
 

@@ -21,11 +21,11 @@ use redlatch::health::State;
 use redlatch::recipes::{Reservation, Submission};
 use redlatch::testing::Server;
 use redlatch::{Client, ErrorKind};
+use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon, within};
 use tokio::time::{Instant, sleep};
 
 use self::holdings::Holdings;
 use crate::topology::checks::*;
-use test_support::{Deployment, Raw, Topology, eventually, millis, secs, soon, within};
 
 /// The default.
 const GRACE: Duration = secs(2);

@@ -1,7 +1,8 @@
 //! A replica stops confirming, while its master is well.
 
-use super::*;
 use test_support::rewriter::overwriting;
+
+use super::*;
 
 async fn calls_wait_once_for_a_replica(topology: Topology, is_killed: bool) {
     let deployment = Deployment::start(topology).await;

@@ -4,9 +4,9 @@ use futures_util::future::try_join_all;
 use redlatch::LossReason;
 use redlatch::recipes::Writes;
 use redlatch::testing::{Direction, Flow, Relay};
+use test_support::{lasting_proxy, relayed, server_and_client};
 
 use super::*;
-use test_support::{lasting_proxy, relayed, server_and_client};
 
 async fn every_hold_outlasts_a_restart(topology: Topology) {
     let deployment = Deployment::start(topology).await;

@@ -3,10 +3,10 @@
 use redlatch::Redlock;
 use redlatch::recipes::Writes;
 use redlatch::testing::Relay;
-
-use super::*;
 use test_support::Port;
 use test_support::rewriter::overwriting;
+
+use super::*;
 
 #[tokio::test]
 async fn any_role_but_master_is_refused() {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use redlatch::testing::Server;
+use test_support::{Deployment, Raw, SlotMove, eventually_within, millis};
 use tokio::time::sleep;
 
 use super::replication::{is_in_step, is_master};
 use super::{Dice, HEALING_LIMIT};
-use test_support::{Deployment, Raw, SlotMove, eventually_within, millis};
 
 /// Moves the slot of `key` as `redis-cli` would, but slowly, so that its keys are on two nodes for a while.
 pub(super) async fn move_slot(deployment: &Deployment, key: &str, dice: &mut Dice) {

@@ -12,15 +12,15 @@ mod workers;
 use std::ops::Range;
 use std::time::Duration;
 
+use chaos::history::Setup;
 use fastrand::Rng;
 use futures_util::future::join_all;
+use test_support::{Deployment, millis, secs};
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::servers::Fault as ServerFault;
 use crate::journal::Journal;
 use crate::worker::Seat;
-use chaos::history::Setup;
-use test_support::{Deployment, millis, secs};
 
 /// No fault starts in the first part of each period.
 const PERIOD: Duration = secs(12);

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use futures_util::future::join_all;
 use redlatch::testing::Server;
+use test_support::{Deployment, MASTER_NAME, Raw, eventually_within};
 
 use super::HEALING_LIMIT;
-use test_support::{Deployment, MASTER_NAME, Raw, eventually_within};
 
 pub(super) async fn is_master(server: &Server) -> bool {
     server.info("role").await.as_deref() == Some("master")

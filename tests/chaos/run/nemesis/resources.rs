@@ -1,15 +1,15 @@
 //! A server runs short of memory or of connections.
 
+use chaos::history::Setup;
 use redis::cmd;
 use redlatch::testing::Server;
+use test_support::{Deployment, Raw, millis};
 use tokio::time::sleep;
 
 use super::Dice;
 use super::replication::is_master;
 use crate::arena::{MAXMEMORY, PREFIX};
 use crate::census::FILLER;
-use chaos::history::Setup;
-use test_support::{Deployment, Raw, millis};
 
 /// It is full, or has too few replicas, for a while.
 pub(super) async fn refuse_writes(server: &Server, setup: &Setup, dice: &mut Dice) {

@@ -3,16 +3,16 @@
 use std::ptr;
 use std::time::Duration;
 
+use chaos::history::{Effect, Setup};
+use chaos::workload::HOT_NAMES;
 use futures_util::future::join_all;
 use redlatch::testing::Server;
+use test_support::{Deployment, Port, Raw, Relays, Topology, millis};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Dice, cluster, replication, resources};
 use crate::arena::PREFIX;
 use crate::journal::{Journal, now};
-use chaos::history::{Effect, Setup};
-use chaos::workload::HOT_NAMES;
-use test_support::{Deployment, Port, Raw, Relays, Topology, millis};
 
 /// An active client knows of a replica that has come back within this time.
 const NOTICE_TIME: Duration = millis(700);

@@ -1,13 +1,13 @@
 //! Faults of one worker, and of its view of the network.
 
+use chaos::history::Effect;
 use nix::sys::signal::Signal;
 use redlatch::testing::{Direction, Flow};
+use test_support::millis;
 
 use super::Dice;
 use crate::journal::{Journal, now};
 use crate::worker::Seat;
-use chaos::history::Effect;
-use test_support::millis;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use std::{fs, io, panic, process};
 
 use cap::Cap;
+use chaos::history::{CallId, Event, Process, Setup, Time};
+use chaos::workload::{Host, Letter, REQUEST_TIMEOUT, TTL, Worker};
 use futures_util::future::join_all;
 use redlatch::{Client, Redlock};
 use serde::{Deserialize, Serialize};
+use test_support::Endpoint;
 use tokio::task::spawn_blocking;
 
 use crate::journal::{Journal, now};
-use chaos::history::{CallId, Event, Process, Setup, Time};
-use chaos::workload::{Host, Letter, REQUEST_TIMEOUT, TTL, Worker};
 pub use seat::Seat;
-use test_support::Endpoint;
 
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);

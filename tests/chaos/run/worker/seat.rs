@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use chaos::history::{Event, Process, Setup};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use test_support::{ProcessGroup, Relays, secs, soon};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::timeout;
@@ -14,8 +16,6 @@ use tokio::time::timeout;
 use super::Orders;
 use crate::journal::Journal;
 use crate::round::WORKERS;
-use chaos::history::{Event, Process, Setup};
-use test_support::{ProcessGroup, Relays, secs, soon};
 
 /// For work that takes a second on an idle machine.
 const CALM_LIMIT: Duration = secs(120);

@@ -6,21 +6,21 @@ use redis::FromRedisValue;
 use redlatch::inspect::{Holder, Status};
 use redlatch::testing::Server;
 use redlatch::{Builder, Fence};
+use test_support::{Deployment, Endpoint, Relays, SharedDeployment, eventually_within};
 use tokio::sync::Barrier;
 use tokio::task::JoinHandle;
 
 use super::*;
-use test_support::{Deployment, Endpoint, Relays, eventually_within};
 
 /// What the cases of one test share.
 pub(super) struct Site {
-    deployment: Deployment,
+    pub(super) deployment: SharedDeployment,
     players: usize,
     barrier: Barrier,
 }
 
 impl Site {
-    pub(super) fn new(deployment: Deployment, players: usize) -> Self {
+    pub(super) fn new(deployment: SharedDeployment, players: usize) -> Self {
         Self { deployment, players, barrier: Barrier::new(players) }
     }
 }

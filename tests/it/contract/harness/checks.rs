@@ -1,6 +1,5 @@
 //! Assertions and small moves that need no deployment.
 
-use std::fmt::Debug;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -26,15 +25,6 @@ pub async fn lasts(guard: &Guard, span: Duration) {
         panic!("the lock was lost: {reason}");
     }
     assert!(guard.is_held());
-}
-
-/// Checks the kind of error, and that its message has `words`.
-#[track_caller]
-pub fn fails<T: Debug>(outcome: redlatch::Result<T>, kind: ErrorKind, words: &str) -> redlatch::Error {
-    let error = outcome.expect_err("the call must fail");
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(error.to_string().contains(words), "no {words:?} in: {error}");
-    error
 }
 
 #[track_caller]

@@ -1,9 +1,9 @@
 //! The kinds of lock that keep the contract.
 
 use redlatch::{Client, Owner};
+use test_support::Topology;
 
 use super::Lock;
-use test_support::Topology;
 
 type Make = fn(&Client, &str) -> Lock;
 

@@ -21,7 +21,7 @@ pub use self::erased::{Call, Guard, Lease, Lock};
 pub use self::kinds::{KINDS, Kind};
 pub use self::puppet::Puppet;
 pub use self::run::{Plan, run, take_seats};
-pub use test_support::{Raw, Topology, eventually, millis, secs, soon, within};
+pub use test_support::{Raw, Topology, eventually, fails, fails_saying, millis, secs, soon, within};
 
 /// The clients' TTL, and so their waiter lease.
 pub const TTL: Duration = secs(1);
@@ -32,55 +32,33 @@ pub const PROMPTLY: Duration = secs(3);
 /// What a busy machine may add to a promised time.
 pub const SLACK: Duration = millis(600);
 
-/// Tests named `<scenario>::<topology>`, on every topology of servers.
+/// Turns scenarios into tests named `<scenario>::<topology>`.
 ///
-/// With `+memory` before the plan they run in memory too. Such a scenario must use no relay, puppet or Redis command.
-macro_rules! everywhere {
-    ($($plan_and_scenarios:tt)+) => {
-        on! {
-            [
-                standalone: Topology::Standalone,
-                pool: Topology::Pool,
-                sentinel: Topology::Sentinel,
-                cluster: Topology::Cluster,
-                redlock: Topology::Redlock(3)
-            ]
-            $($plan_and_scenarios)+
-        }
-    };
-}
-
-/// The same on the topologies listed.
-macro_rules! on {
-    (@tests [$($name:ident: $topology:expr),+] $plan:expr, $scenario:ident) => {
-        $(#[test]
-        fn $name() {
-            run($topology, $plan, |case| Box::pin($scenario(case)));
-        })+
-    };
-    ([$($topologies:tt)+] +memory $($plan_and_scenarios:tt)+) => {
-        on! { [memory: Topology::Memory, $($topologies)+] $($plan_and_scenarios)+ }
-    };
-    ($topologies:tt $plan:expr => $($scenario:ident),+ $(,)?) => {
+/// ```text
+/// scenarios! { Plan::EVERY_KIND =>
+///     a_scenario: memory standalone | pool sentinel cluster redlock,
+/// }
+/// ```
+///
+/// Before the bar stand the topologies on which the scenario can fail in its own way. Those after it repeat what other
+/// scenarios show there, so their tests are ignored unless `scripts/test --wide` runs them. A scenario that runs in `memory`
+/// is on the paused clock, and must use no relay, puppet or Redis command.
+macro_rules! scenarios {
+    ($plan:expr => $($scenario:ident: $($quick:ident)+ $(| $($wide:ident)+)?),+ $(,)?) => {
         $(mod $scenario {
             use super::*;
-            on!(@tests $topologies $plan, $scenario);
+
+            $(#[test]
+            fn $quick() {
+                run(stringify!($quick), $plan, |case| Box::pin($scenario(case)));
+            })+
+            $($(#[test]
+            #[ignore = "wide"]
+            fn $wide() {
+                run(stringify!($wide), $plan, |case| Box::pin($scenario(case)));
+            })+)?
         })+
     };
 }
 
-/// For the engine's own timing. On the paused clock it is exact, and a busy machine cannot spoil it.
-macro_rules! in_memory {
-    ($($plan_and_scenarios:tt)+) => {
-        on! { [memory: Topology::Memory] $($plan_and_scenarios)+ }
-    };
-}
-
-/// For timing in which the store has a part, though not the way to it.
-macro_rules! on_each_store {
-    ($($plan_and_scenarios:tt)+) => {
-        on! { [standalone: Topology::Standalone, redlock: Topology::Redlock(3)] +memory $($plan_and_scenarios)+ }
-    };
-}
-
-pub(crate) use {everywhere, in_memory, on, on_each_store};
+pub(crate) use scenarios;

@@ -1,9 +1,9 @@
 //! A client in a process of its own, which takes orders and can be paused or killed.
 
 use redlatch::{Fence, Owner};
+use test_support::{Child, Endpoint, child};
 
 use super::*;
-use test_support::{Child, Endpoint, child};
 
 pub(super) const ROLE: &str = "puppet";
 

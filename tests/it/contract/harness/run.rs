@@ -7,17 +7,17 @@ use std::thread::available_parallelism;
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use test_support::{SharedDeployment, child};
 use tokio::runtime;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::case::{Case, Site};
 use super::kinds::{KINDS, Kind};
-use super::{ErrorKind, LONG, Topology, fails, puppet, secs, within};
-use test_support::{Deployment, child};
+use super::{ErrorKind, LONG, Topology, fails_saying, puppet, secs, within};
 
-/// Most scenarios only wait, so two fit on a core. More would spoil their timing.
+/// Most scenarios only wait, so four fit on a core. More would spoil their timing.
 static SEATS: LazyLock<u32> =
-    LazyLock::new(|| available_parallelism().map_or(2, |cores| cores.get().min(8) as u32) * 2);
+    LazyLock::new(|| available_parallelism().map_or(2, |cores| cores.get().min(8) as u32) * 4);
 static ROOM: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*SEATS as usize));
 
 type Scenario = fn(Case) -> LocalBoxFuture<'static, ()>;
@@ -49,7 +49,20 @@ pub async fn take_seats(plan: Plan) -> SemaphorePermit<'static> {
     ROOM.acquire_many(if plan.heavy { 4.min(*SEATS) } else { 1 }).await.unwrap()
 }
 
-pub fn run(topology: Topology, plan: Plan, scenario: Scenario) {
+fn topology_named(name: &str) -> Topology {
+    match name {
+        "memory" => Topology::Memory,
+        "standalone" => Topology::Standalone,
+        "pool" => Topology::Pool,
+        "sentinel" => Topology::Sentinel,
+        "cluster" => Topology::Cluster,
+        "redlock" => Topology::Redlock(3),
+        _ => panic!("there is no topology named {name}"),
+    }
+}
+
+pub fn run(topology: &str, plan: Plan, scenario: Scenario) {
+    let topology = topology_named(topology);
     let runtime = match topology {
         Topology::Memory => runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap(),
         _ => runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap(),
@@ -57,14 +70,19 @@ pub fn run(topology: Topology, plan: Plan, scenario: Scenario) {
     if let Some(args) = child::role(puppet::ROLE) {
         return runtime.block_on(puppet::obey(&args));
     }
-    runtime.block_on(async {
-        let _seats = if topology == Topology::Memory { None } else { Some(take_seats(plan).await) };
+    let _seats = (topology != Topology::Memory).then(|| runtime.block_on(take_seats(plan)));
+    let deployment = runtime.block_on(async {
         let kinds = plan.only.map_or(KINDS, |label| std::slice::from_ref(Kind::labelled(label)));
         let players = kinds.iter().filter(|kind| kind.works_on(topology)).count();
-        let site = Rc::new(Site::new(Deployment::start(topology).await, players));
+        let site = Rc::new(Site::new(SharedDeployment::take(topology).await, players));
         let mut plays: FuturesUnordered<_> = kinds.iter().map(|kind| play(&site, kind, scenario)).collect();
         within(secs(300), "the scenario", async { while plays.next().await.is_some() {} }).await;
+        drop(plays);
+        Rc::into_inner(site).expect("no case outlives its scenario").deployment
     });
+    // The scenario's clients end with their runtime, so that none of them reaches the deployment's next user.
+    drop(runtime);
+    deployment.give_back();
 }
 
 async fn play(site: &Rc<Site>, kind: &'static Kind, scenario: Scenario) {
@@ -82,7 +100,7 @@ async fn play(site: &Rc<Site>, kind: &'static Kind, scenario: Scenario) {
 
 async fn is_refused(case: Case) {
     let lock = case.lock(&case.observer());
-    fails(lock.lock().await, ErrorKind::Unsupported, "Redlock");
-    fails(lock.try_lock().await, ErrorKind::Unsupported, "Redlock");
-    fails(lock.try_lock_for(LONG).await, ErrorKind::Unsupported, "Redlock");
+    fails_saying(lock.lock().await, ErrorKind::Unsupported, "Redlock");
+    fails_saying(lock.try_lock().await, ErrorKind::Unsupported, "Redlock");
+    fails_saying(lock.try_lock_for(LONG).await, ErrorKind::Unsupported, "Redlock");
 }

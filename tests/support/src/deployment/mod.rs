@@ -4,6 +4,7 @@ mod cluster;
 mod endpoint;
 mod relays;
 mod sentinel;
+mod shared;
 mod twemproxy;
 
 use std::net::SocketAddr;
@@ -17,6 +18,7 @@ pub use cluster::slot_of;
 pub use endpoint::Endpoint;
 pub use relays::Relays;
 pub use sentinel::MASTER_NAME;
+pub use shared::SharedDeployment;
 use twemproxy::Twemproxy;
 
 use super::clock_ahead::with_clock_ahead;
