@@ -60,8 +60,10 @@ pub(crate) async fn force_release(engine: &Arc<Engine>, key: &Key, redisson: boo
             (None, Some(holder)) => Release::Force(holder.hold.token),
             (None, None) => return Ok(freed.is_some()),
         };
-        // `Gone` means that this holder left by itself, and there may be another.
-        if end_holds(engine, key, request).await? == Found::Held {
+        // `Gone` means that this holder left by itself, and there may be another. A holder that retains the lock is told of
+        // the request by the first Redlock master, and may have left the others before the request reaches them.
+        let is_retained = holders.iter().any(|holder| holder.retains);
+        if end_holds(engine, key, request).await? == Found::Held || is_retained {
             freed.get_or_insert(holders);
         }
     }

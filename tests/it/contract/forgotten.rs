@@ -16,6 +16,10 @@ async fn a_release_on_a_new_connection_reports_a_deleted_key(case: Case) {
     let (client, network) = case.relayed().await;
     let guard = take(&case.lock(&client).ttl(LONG)).await;
     network.refuse();
+    // Until the client has seen the break, it would send the release on the old connection, where it might have run.
+    for unseen in join_all(case.names().iter().map(|name| client.inspect(name))).await {
+        fails(unseen, ErrorKind::Unavailable);
+    }
     case.delete_keys().await;
     let _next = case.blocker().await;
     // The first tries find no connection, so they cannot be why the hold is gone.

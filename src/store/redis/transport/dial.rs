@@ -12,10 +12,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::Certificates;
 use super::driver::{Connection, Driver};
 use super::request::Lane;
 use super::sentinel::Sentinels;
-use super::tls::Certificates;
 use super::url::Url;
 use super::{Settings, failure, login, pool};
 use crate::base::error::{Error, Result};

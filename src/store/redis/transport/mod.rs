@@ -20,6 +20,8 @@ mod link;
 mod listener;
 mod login;
 mod masters;
+#[cfg(not(feature = "tls"))]
+mod no_tls;
 mod node;
 mod pool;
 mod profile;
@@ -31,7 +33,7 @@ mod sentinel;
 mod slot_runs;
 mod subscription;
 mod tasks;
-#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+#[cfg(feature = "tls")]
 mod tls;
 mod url;
 
@@ -41,11 +43,14 @@ use std::time::Duration;
 #[cfg(feature = "cli")]
 pub use self::diagnosis::{Diagnosis, Facts};
 pub(crate) use self::dial::Origin;
+#[cfg(not(feature = "tls"))]
+pub(crate) use self::no_tls::Certificates;
 pub(crate) use self::profile::Sharding;
 pub(crate) use self::request::{Lane, Rank, Reply, Request, TokenUse};
 pub(crate) use self::router::Transport;
 pub(crate) use self::subscription::Channel;
 pub(crate) use self::tasks::Tasks;
+#[cfg(feature = "tls")]
 pub(crate) use self::tls::Certificates;
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;

@@ -1,4 +1,4 @@
-//! Stands in for `tls.rs` when the `tls` feature is off, and no URL can ask for TLS.
+//! Stands in for the module `tls` when the `tls` feature is off, and no URL can ask for TLS.
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Certificates;
