@@ -1,4 +1,4 @@
-//! The cache and idempotent submissions, with values of 1 KB, beside plain commands.
+//! The cache, with values of 1 KB, beside plain commands.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use redis::AsyncCommands;
 use redlatch::Client;
-use redlatch::recipes::{Bytes, Submission};
+use redlatch::recipes::Bytes;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::contender::{connections, redlatch};
-use crate::race::{COLUMNS, Runner, compare, id_of};
+use crate::race::{COLUMNS, Runner, compare};
 use crate::report::{row, table, whole};
 use crate::server::Bench;
 
@@ -38,7 +38,7 @@ async fn filled(bench: &Bench, client: &Client) -> Arc<[String]> {
 }
 
 pub async fn speed(bench: &Bench) {
-    table("The cache and idempotent submissions: calls a second", &COLUMNS);
+    table("The cache: calls a second", &COLUMNS);
     bench.flush().await;
     let client = redlatch(&bench.urls).await;
     let (keys, plain) = (filled(bench, &client).await, connections(&bench.urls[0]).await);
@@ -76,30 +76,6 @@ pub async fn speed(bench: &Bench) {
     });
     compare("50 keys with `cache_many`, one task", 1, &many, "`MGET`", &mget).await;
     compare("The same, 64 tasks", TASKS, &many, "`MGET`", &mget).await;
-
-    let first_runs = Runner::new(client, |client, _, number| async move {
-        let submission = client.idempotent(id_of(number)).fingerprint(number.to_le_bytes());
-        let ran = submission.run(|_| async { Ok::<_, Infallible>(Bytes::from_static(&VALUE)) }).await;
-        assert!(matches!(ran, Ok(Ok(Submission::Ran(_)))));
-    });
-    let by_hand = [0, 1].map(|form| {
-        Runner::new(plain[form].clone(), move |mut connection, _, number| async move {
-            let (key, mut claim) = (format!("{form}:{}", id_of(number)), redis::cmd("SET"));
-            assert!(
-                claim
-                    .arg(&key)
-                    .arg("running")
-                    .arg("NX")
-                    .arg("PX")
-                    .arg(30_000)
-                    .query_async::<bool>(&mut connection)
-                    .await
-                    .unwrap()
-            );
-            let () = connection.set_ex(&key, &VALUE[..], 86_400).await.unwrap();
-        })
-    });
-    compare("`idempotent`, first runs, 64 tasks", TASKS, &first_runs, "`SET NX`, then `SET`", &by_hand).await;
     bench.flush().await;
 }
 

@@ -20,6 +20,7 @@ mod race;
 mod report;
 mod server;
 mod stock;
+mod submissions;
 mod throughput;
 mod untuned;
 mod worker;
@@ -98,6 +99,11 @@ async fn main() {
     }
     if wanted("cache") {
         cache::speed(&near).await;
+    }
+    if wanted("submissions") {
+        submissions::first_runs(&near).await;
+        submissions::first_byte(&near).await;
+        submissions::fingerprints();
     }
     if wanted("outage") {
         cache::outage(&near).await;

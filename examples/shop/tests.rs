@@ -50,14 +50,15 @@ async fn two_instances_share_their_page_their_orders_and_their_stock() {
 
     let form = http::request(shops[0], "GET /order", &[], "").await.body;
     let key = &form.split_once(r#"type="hidden" name="key" value=""#).unwrap().1[..36];
+    assert_eq!(http::request(shops[0], "POST /order", &[], &format!("key={key}&units=9")).await.status, 422);
     let order = format!("key={key}&units=2");
-    assert_all_say(&storm(shops, "POST /order", &[], &order).await, "Order 1 is placed, for 2");
+    assert_all_say(&storm(shops, "POST /order", &["Accept: text/html"], &order).await, "Order 1 is placed, for 2");
     for (body, status) in [(format!("key={key}&units=3"), 422), ("key=<b>&units=1".into(), 400)] {
         assert_eq!(http::request(shops[1], "POST /order", &[], &body).await.status, status);
     }
-    // As if the instance had died before it recorded its answer.
+    // As if Redis had restarted without the record.
     server.run(&["DEL", &server.keys("*}:http:*").await[0]]).await;
-    assert_all_say(&storm(shops, "POST /order", &[], &order).await, "Order 1 is placed, for 2");
+    assert_all_say(&storm(shops, "POST /order", &["Accept: text/html"], &order).await, "Order 1 is placed, for 2");
 
     let headers = ["X-Account: ada", "Idempotency-Key: \"first\""];
     let answers = storm(shops, "POST /api/orders", &headers, "units=3").await;

@@ -28,10 +28,9 @@ while ARGV[a + 1] do
   end
 
   local step, key_count, arg_count = name, 3, 1
-  if name == 'lock' or name == 'lock_unrecorded' then
-    -- The second key of lock_unrecorded is a record, which the shortcut requires to be absent just as it does a queue.
-    step, arg_count = name == 'lock' and 'acquire' or name, name == 'lock' and 3 or 2
-    load_lock()(count, k, a, replies, done, name == 'lock')
+  if name == 'lock' then
+    step, arg_count = 'acquire', 3
+    load_lock()(count, k, a, replies, done)
     if copies then
       copies.follow_lock(count, k, a, replies, done)
     end

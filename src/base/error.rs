@@ -27,7 +27,8 @@ pub enum ErrorKind {
     Closed,
     /// Redis gave an answer that this version does not understand.
     Protocol,
-    /// A write may or may not have been made. Read before trying it again.
+    /// A write may or may not have been made, or the work of a [submission](crate::recipes::Idempotent::run) was interrupted
+    /// and may have had its effect. Find out which before trying it again.
     OutcomeUnknown,
     /// Another caller was still loading the value when the wait for it ended, or a load or a submission's work took
     /// longer than it was allowed.

@@ -31,7 +31,7 @@ const COUNTERS: &[(&str, &str, &[Dimension])] = &[
     (
         "redlatch_submissions_total",
         "Idempotent submissions, including those of the tower layer.",
-        &[("outcome", &["ran", "replayed", "in_progress", "mismatch", "failed", "error"])],
+        &[("outcome", &["ran", "replayed", "in_progress", "mismatch", "interrupted", "failed", "error"])],
     ),
 ];
 

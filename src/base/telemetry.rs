@@ -127,6 +127,10 @@ pub(crate) fn not_recorded(name: &str, error: &Error) {
     tracing::warn!(target: "redlatch", name = ?name, %error, "the work finished, but its result was not stored");
 }
 
+pub(crate) fn not_given_back(name: &str, error: &Error) {
+    tracing::warn!(target: "redlatch", name = ?name, %error, "work had no effect, but its key may count as interrupted");
+}
+
 #[cfg(feature = "tower")]
 pub(crate) fn request_refused(error: &Error) {
     tracing::warn!(target: "redlatch", %error, "a request with an Idempotency-Key was refused");
@@ -163,6 +167,10 @@ pub(crate) fn batch_in_doubt(name: &str, error: &Error) {
 
 pub(crate) fn tick_skipped(name: &str) {
     tracing::warn!(target: "redlatch", name = ?name, "a tick was skipped, as an earlier run is still going");
+}
+
+pub(crate) fn tick_failed(name: &str, error: &dyn std::fmt::Display) {
+    tracing::warn!(target: "redlatch", name = ?name, %error, "a tick failed");
 }
 
 pub(crate) fn blocked_for_ever(key: &str) {

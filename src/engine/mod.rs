@@ -17,6 +17,7 @@
 
 pub(crate) mod acquire;
 mod admission;
+mod adoption;
 mod backlog;
 mod deadline;
 mod hold;
@@ -47,8 +48,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-#[cfg(feature = "blocking")]
 pub(crate) use self::admission::Admission;
+pub(crate) use self::adoption::Adoption;
 pub(crate) use self::deadline::Wait;
 pub(crate) use self::local_queue::Watcher;
 pub(crate) use self::monitor::Demand;

@@ -19,8 +19,6 @@ pub(crate) struct Options {
     pub(crate) priority: i32,
     /// It joins the queue at the front, so that the newest waiter is served first.
     pub(crate) newest_first: bool,
-    /// For a recipe's call that only tries: the lock counts as busy if the recipe has a record.
-    pub(crate) unless_recorded: bool,
     /// How long a hold outlasts its client's connection.
     pub(crate) grace: Option<Duration>,
     /// For how long the client keeps the lock after a release.
@@ -42,7 +40,6 @@ impl Default for Options {
             fair: false,
             priority: 0,
             newest_first: false,
-            unless_recorded: false,
             grace: None,
             retain: None,
             is_long_lived: false,

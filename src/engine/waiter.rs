@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::Spec;
 use super::backlog::answer_by;
 use super::deadline::{Outage, WaitDeadline, overrun};
 use super::hold::{Confirmed, Liveness};
@@ -17,7 +18,6 @@ use super::local_queue::LocalQueue;
 use super::redisson_queue::RedissonQueue;
 use super::shutdown::WorkGuard;
 use super::token_guard::TokenGuard;
-use super::{Options, Spec};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::planted::is_planted;
 use crate::base::telemetry;
@@ -256,7 +256,6 @@ impl Waiter {
             (false, false) => IfBusy::GiveUp,
         };
         let hold = self.token.hold(self.liveness.as_ref());
-        let Options { unless_recorded, is_expendable, .. } = spec.options;
         let request = Acquire {
             hold,
             ttl: spec.ttl,
@@ -264,8 +263,7 @@ impl Waiter {
             proposed_fence: 0,
             if_busy,
             is_first,
-            unless_recorded,
-            is_expendable,
+            is_expendable: spec.options.is_expendable,
         };
         engine.store.acquire(&spec.key, request)
     }

@@ -93,7 +93,8 @@ impl RecordHandle {
         (written.map(|written| written.outcome), in_doubt)
     }
 
-    async fn retry_counting<T>(
+    /// `tries` records whether a try that failed may have run.
+    pub(super) async fn retry_counting<T>(
         &self,
         tries: &mut Tries,
         bytes: usize,

@@ -33,9 +33,8 @@ mod fenced;
 mod idempotent;
 mod job;
 mod stock;
-#[cfg(feature = "tower")]
-pub mod tower;
 
+mod claims;
 mod handle;
 mod shared_reads;
 mod value;
@@ -55,8 +54,12 @@ pub use self::idempotent::HttpSubmission;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use self::idempotent::http_key::http_key;
+#[cfg(feature = "tower")]
+pub use self::idempotent::tower;
 pub use self::idempotent::{Idempotent, Progress, Recorded, Submission};
-pub use self::job::Job;
+#[cfg(feature = "blocking")]
+pub(crate) use self::job::Schedule;
+pub use self::job::{Job, JobOutput, TickOutcome};
 pub use self::stock::Stock;
 #[cfg(feature = "json")]
 pub use self::value::Json;

@@ -13,6 +13,7 @@ mod hold;
 mod master;
 pub(crate) mod memory;
 mod open;
+mod record_step;
 mod records;
 pub(crate) mod redis;
 pub(crate) mod redlock;
@@ -41,6 +42,7 @@ pub use self::memory::Memory;
 #[cfg(feature = "test-hooks")]
 pub(crate) use self::open::DEFAULT_RESTART_GRACE;
 pub(crate) use self::open::{ConnectOptions, open};
+pub(crate) use self::record_step::{Backend, RecordStep};
 pub(crate) use self::records::*;
 pub(crate) use self::redis::{redact, unquoted};
 pub(crate) use self::step::*;

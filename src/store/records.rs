@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::{Found, HoldInfo, Key, Pending, StockStore, Token};
+use super::{Backend, Found, HoldInfo, Key, Pending, StockStore, Token};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::base::limits::RESERVED;
@@ -27,11 +27,6 @@ impl RecordKey {
         Self { lock: Key::of_parts(prefix, &[RESERVED, ":", &name]), name }
     }
 
-    /// The name of the record that goes with a lock, if that is a recipe's.
-    pub(crate) fn name_of(lock: &Key) -> Option<&str> {
-        lock.name().strip_prefix(RESERVED)?.strip_prefix(':')
-    }
-
     pub(crate) fn unreadable(&self) -> Error {
         Self::unreadable_named(&self.name)
     }
@@ -42,14 +37,42 @@ impl RecordKey {
     }
 }
 
+/// The SHA-256 of what was submitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fingerprint(pub(crate) [u8; 32]);
+
+impl Fingerprint {
+    pub(crate) fn from_hex(digits: &str) -> Option<Self> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(digits, &mut bytes).ok().map(|()| Self(bytes))
+    }
+
+    pub(crate) fn to_hex(self) -> String {
+        hex::encode(self.0)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
     /// A cached value, or `None` for "not found". The time is the store's, in ms since 1970.
     Cached { value: Option<Bytes>, fresh_until_ms: u64 },
+    /// The work of a submission has begun. It is still running if the lock is held, and otherwise it was interrupted.
+    Claimed { fingerprint: Fingerprint },
     /// A submission has run. `None` is a result that could not be kept.
-    Submitted { fingerprint: Box<str>, result: Option<Bytes> },
+    Submitted { fingerprint: Fingerprint, result: Option<Bytes> },
     /// A fenced value, and the largest fence that it has seen. It is `None` until it is written.
     Fenced { fence: Fence, value: Option<Bytes> },
+}
+
+impl Record {
+    pub(crate) fn body(&self) -> Option<&Bytes> {
+        match self {
+            Self::Cached { value: body, .. }
+            | Self::Submitted { result: body, .. }
+            | Self::Fenced { value: body, .. } => body.as_ref(),
+            Self::Claimed { .. } => None,
+        }
+    }
 }
 
 /// A record and the holder of its lock, at one moment.
@@ -93,14 +116,6 @@ pub(crate) struct Written<T> {
     pub(crate) resent: bool,
 }
 
-pub(crate) enum Tick {
-    /// This claim has the tick, now or already.
-    Won,
-    Taken,
-    /// It is more than a day ahead of the store's clock.
-    TooEarly,
-}
-
 /// One write of a commit, by the name that `lua/recipes/lib/writes.lua` gives it.
 #[derive(Clone)]
 pub(crate) struct Write {
@@ -126,6 +141,8 @@ pub(crate) fn extra_time_for(bytes: usize) -> Duration {
 /// A step that answers [`Found`] gives `Held` if it was done, now or already. A `keep_for` of `None` is for good. Each
 /// write but a load's counts only once the master's replicas have it.
 pub(crate) trait RecordStore: StockStore {
+    fn backend(&self) -> Backend<'_>;
+
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;
 
     /// Reads a record in the cheapest way, which gives up soon and does not work everywhere. So `None` means only that
@@ -145,16 +162,6 @@ pub(crate) trait RecordStore: StockStore {
     /// Removes a cached value and its local copies, and labels a load that is under way as [`OVERTAKEN`].
     fn invalidate(&self, key: &RecordKey) -> Pending<Found>;
 
-    /// Removes the record of a submission, if the guard holds its lock.
-    fn forget(&self, key: &RecordKey, guard: GuardId) -> Pending<Found>;
-
-    /// Records that a submission has run and wakes its duplicates, unless another worker has taken over. A worker
-    /// whose lease has just ended may still do so while the lock is free, since its effect has happened.
-    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Stored>;
-
-    /// Finds out whether the store takes small writes to this record. It changes nothing.
-    fn probe(&self, key: &RecordKey, worker: GuardId) -> Pending<Found>;
-
     /// Stamps a value with a fence, and perhaps writes it, unless it has seen a larger fence. The token orders one
     /// client's writes under one fence, so that a late copy cannot undo a later write.
     fn stamp(
@@ -164,9 +171,6 @@ pub(crate) trait RecordStore: StockStore {
         keep_for: Option<Duration>,
         write: Option<(Token, &Bytes)>,
     ) -> Pending<Written<Found>>;
-
-    /// Gives one tick of a job, named by its time since 1970, to the first claim.
-    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Option<Duration>) -> Pending<Tick>;
 
     /// Fails unless a commit under `lock` can make these writes.
     fn check_commit<'a>(&'a self, lock: &'a Key, writes: &'a [Write]) -> BoxFuture<'a, Result<()>>;
@@ -190,23 +194,4 @@ pub(crate) struct NewValue {
     pub(crate) keep_for: Duration,
     /// It replaces a value that may still be fresh, so clients must drop their local copies.
     pub(crate) recalls_copies: bool,
-}
-
-pub(crate) struct SubmissionResult {
-    pub(crate) worker: GuardId,
-    pub(crate) fingerprint: Arc<str>,
-    /// `None` records only that the work has run.
-    pub(crate) body: Option<Bytes>,
-    pub(crate) keep_for: Duration,
-    /// This is the first try, and the store may release the lock in the same step.
-    pub(crate) may_release: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stored {
-    /// Now or already.
-    Yes,
-    AndReleased,
-    /// Another worker has taken over, or another result is recorded.
-    Refused,
 }

@@ -65,8 +65,6 @@ pub(crate) struct Acquire {
     pub(crate) if_busy: IfBusy,
     /// No request has been made with this token before.
     pub(crate) is_first: bool,
-    /// The lock is a recipe's mutex, and counts as busy if that recipe has a record. It goes only with `GiveUp`.
-    pub(crate) unless_recorded: bool,
     /// To lose the hold does no harm, so a server that may evict any key will do.
     pub(crate) is_expendable: bool,
 }

@@ -73,7 +73,14 @@ fn a_mangled_record_is_read_or_refused() {
     let bench = Bench::new();
     let connection = redis::Client::open(bench.server.url()).unwrap().get_connection().unwrap();
     let connection = std::cell::RefCell::new(connection);
-    let heads = ["rl1 value 99999999999999", "rl1 missing 1", "rl1 void", "rl1 kept ab12", "rl1 unkept ab12"];
+    let heads = [
+        "rl1 value 99999999999999",
+        "rl1 missing 1",
+        "rl1 void",
+        "rl1 kept 1ec1be0ef8edc8b81f7c4feae23ae975c223cfb912ea3b9ab779a6f863850031",
+        "rl1 done HsG-DvjtyLgffE_q4jrpdcIjz7kS6juat3mm-GOFADE",
+        "rl1 claim HsG-DvjtyLgffE_q4jrpdcIjz7kS6juat3mm-GOFADE",
+    ];
     check(2 * CASES, near(heads.map(Vec::from).into()), |head| {
         let key = bench.new_key();
         for recipe in ["cache", "idempotent"] {

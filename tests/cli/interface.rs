@@ -62,6 +62,7 @@ async fn each_outcome_has_its_exit_code() {
         (137, "signal 9 ends the command", on(&server, &["run", "c", "--", "sh", "-c", "kill -9 $$"])),
         (126, "the command cannot be run", on(&server, &["run", "d", "--", "/dev/null"])),
         (127, "the command is not found", on(&server, &["run", "e", "--", "no-such-program"])),
+        (124, "the command takes too long", on(&server, &["run", "--timeout", "10ms", "t", "--", "sleep", "60"])),
         (75, "the lock is busy", on(&server, &["run", "--no-wait", "busy", "--", "true"])),
         (9, "--busy-exit-code 9", on(&server, &["run", "--no-wait", "--busy-exit-code", "9", "busy", "--", "true"])),
         (70, "the lock is lost", on(&server, &["run", "--ttl", "9s", "lost", "--", "sh", "-c", &lose_the_lock])),

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod descendants;
 mod doctor;
 mod every;
 mod inspect;

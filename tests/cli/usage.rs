@@ -133,3 +133,17 @@ async fn a_connection_string_in_the_place_of_another_argument_is_not_repeated() 
         assert_eq!(redlatch(&server.url(), &["status", name]).await.success(), format!("{name} is free\n"));
     }
 }
+
+#[tokio::test]
+async fn a_password_is_not_in_the_process_list_nor_passed_to_the_command() {
+    let server = Server::builder().args(["--requirepass", "hunter2"]).start().await.unwrap();
+    let url = format!("redis://:hunter2@{}", server.addr());
+    for flag in [format!("--url {url}"), format!("--url={url}")] {
+        let mut run = start_script("redis://127.0.0.1:1", &flag, "echo began; read line; env");
+        run.line().await;
+        let arguments = std::fs::read_to_string(format!("/proc/{}/cmdline", run.id())).unwrap();
+        assert!(arguments.contains("--url") && !arguments.contains("hunter2"), "{arguments:?}");
+        let variables = run.end().await.success();
+        assert!(variables.contains("REDLATCH_NAME") && !variables.contains("hunter2"), "{variables}");
+    }
+}

@@ -288,7 +288,8 @@ async fn the_other_recipes_work_without_a_runtime() {
         client.fenced("log").write(office.fence(), &"line".to_string()).unwrap();
         assert_eq!(client.fenced("log").read(office.fence()).unwrap(), Some("line".to_string()));
         assert_eq!(client.mutex("sku").lock().unwrap().commit(Writes::new().increment("sold", 2)).unwrap().sums, [2]);
-        let tick = || client.job("report").run_tick(std::time::UNIX_EPOCH, |lease| lease.is_held()).unwrap();
+        let tick =
+            || client.job("report").run_tick(std::time::UNIX_EPOCH, |lease| lease.is_held()).unwrap().into_output();
         assert_eq!([tick(), tick()], [Some(true), None]);
     })
     .await;

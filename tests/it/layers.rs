@@ -24,6 +24,11 @@ const LAYERS: &[(&str, &[&str])] = &[
 const STORES: &[&str] =
     &["store::redis", "store::redlock", "store::memory", "store::single", "TargetKind", "Master", ".masters()"];
 
+/// A recipe's own steps have a form for each store.
+fn is_a_step(path: &Path) -> bool {
+    path.ends_with("steps.rs") || path.parent().is_some_and(|folder| folder.ends_with("steps"))
+}
+
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
@@ -84,9 +89,8 @@ fn nothing_above_the_store_asks_which_store_it_has() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src");
     let above = LAYERS.iter().skip(1).take_while(|&&(layer, _)| layer != "store");
     // This one only passes on what `redlatch doctor` shows of a Redis server.
-    for path in
-        above.flat_map(|(layer, _)| sources(&src.join(layer))).filter(|path| !path.ends_with("handles/diagnosis.rs"))
-    {
+    let is_exempt = |path: &PathBuf| path.ends_with("handles/diagnosis.rs") || is_a_step(path);
+    for path in above.flat_map(|(layer, _)| sources(&src.join(layer))).filter(|path| !is_exempt(path)) {
         let code = code_of(&path);
         let named: Vec<_> = STORES.iter().chain(&["redis::"]).filter(|name| code.contains(**name)).collect();
         assert!(named.is_empty(), "{} names {named:?}", path.display());

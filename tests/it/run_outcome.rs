@@ -56,7 +56,7 @@ async fn a_tick_and_a_batch_that_finished_keep_their_results() {
     let (server, client) = server_and_client().await;
     let job = client.job("report").ttl(secs(600));
     let work = async |_| server.query::<u32>(&["DEL", "lock:__redlatch:job:report"]).await;
-    assert_eq!(job.run_tick(SystemTime::now(), work).await.unwrap(), Some(1));
+    assert_eq!(job.run_tick(SystemTime::now(), work).await.unwrap().into_output(), Some(1));
 
     let url = server.url();
     let sales = client.batcher(move |_, _: Vec<()>, _| {

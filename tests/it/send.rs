@@ -57,6 +57,8 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(client.cache_many(["key"]).get_or_load(|_| async { Ok::<HashMap<String, String>, ()>(HashMap::new()) }));
     send(client.cache_many(["key"]).invalidate());
     send(client.idempotent("key").run(never_runs));
+    send(client.idempotent("key").spawn(never_runs));
+    send(client.job("name").run_every(Duration::MAX, never_runs));
     send(client.idempotent("key").lookup::<String>());
     send(client.idempotent("key").forget());
     send(client.http_submission("key").lookup());

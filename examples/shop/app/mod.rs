@@ -15,12 +15,12 @@ use std::time::Duration;
 
 use axum::extract::{Extension, Form, State};
 use axum::http::StatusCode;
-use axum::http::header::CACHE_CONTROL;
+use axum::http::header::{CACHE_CONTROL, RETRY_AFTER};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{Router, get, post};
 use redlatch::Client;
 use redlatch::recipes::BoxError;
-use redlatch::recipes::tower::{IdempotencyLayer, ScopedKey, fingerprint, is_final};
+use redlatch::recipes::tower::{IdempotencyLayer, ScopedKey};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -32,20 +32,13 @@ pub async fn open(client: Client, url: &str, stock: i64) -> Result<Router, BoxEr
     let for_api =
         IdempotencyLayer::new(client.clone(), |request| Some(request.headers.get("x-account")?.as_bytes().to_vec()));
     // Nobody can guess the key of another's form, so it needs no identity beside it.
-    let for_forms = IdempotencyLayer::new(client, |_| Some("anyone"))
-        .key_field("key")
-        // After a double click the browser shows only the second answer.
-        .max_wait(Duration::from_secs(10));
-    // The order is unique by its key, so a retry after a failure is safe.
-    let once = |layer: IdempotencyLayer| {
-        layer.required(true).keep_if(is_final).fingerprint(fingerprint::content).work_timeout(Duration::from_secs(30))
-    };
+    let for_forms = IdempotencyLayer::new(client, |_| Some("anyone")).key_field("key");
     Ok(Router::new()
         .route("/", get(product_page))
         .route("/teas", get(teas))
         .route("/sale", post(flash_sale))
-        .route("/order", get(order_form).post(submit_form).layer(once(for_forms)))
-        .route("/api/orders", post(api_order).layer(once(for_api)))
+        .route("/order", get(order_form).post(submit_form).layer(for_forms.required(true)))
+        .route("/api/orders", post(api_order).layer(for_api.required(true)))
         .with_state(store))
 }
 
@@ -83,16 +76,17 @@ async fn submit_form(
     State(store): State<Store>,
     Extension(key): Extension<ScopedKey>,
     Form(form): Form<OrderForm>,
-) -> (StatusCode, Html<String>) {
-    let (status, text) = if Uuid::parse_str(&form.key).is_err() {
-        (StatusCode::BAD_REQUEST, "The form has lost its key. Please reload it.".into())
-    } else {
-        match store.place_order(key.as_str(), form.units).await.map_err(Refusal::explain) {
-            Ok(order) => (StatusCode::OK, format!("Order {} is placed, for {}.", order.number, order.units)),
-            Err((status, text)) => (status, text.into()),
+) -> Response {
+    if Uuid::parse_str(&form.key).is_err() {
+        return (StatusCode::BAD_REQUEST, Html(pages::notice("The form has lost its key. Please reload it.")))
+            .into_response();
+    }
+    match store.place_order(key.as_str(), form.units).await {
+        Ok(order) => {
+            Html(pages::notice(&format!("Order {} is placed, for {}.", order.number, order.units))).into_response()
         }
-    };
-    (status, Html(pages::notice(&text)))
+        Err(refusal) => refusal.respond(|text| Html(pages::notice(text))),
+    }
 }
 
 #[derive(Deserialize)]
@@ -110,22 +104,27 @@ async fn api_order(
 }
 
 impl Refusal {
-    fn explain(self) -> (StatusCode, &'static str) {
-        match self {
-            Self::BadUnits => (StatusCode::BAD_REQUEST, "An order is for 1 to 5 kettles."),
+    /// A 422, or a 503 with `Retry-After`, frees the request's key. So the buyer can correct the form, or send it again.
+    fn respond<Body: IntoResponse>(self, body: impl FnOnce(&str) -> Body) -> Response {
+        let (status, text) = match self {
+            Self::BadUnits => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "An order is for 1 to 5 kettles. Go back, and correct it.")
+            }
             Self::SoldOut => (StatusCode::GONE, "Not enough kettles are left."),
             Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "The shop is too busy. Please try again."),
+            // The order may have been placed. It is unique by its key, so a retry finds it.
             Self::Failed(error) => {
                 eprintln!("shop: {error}");
                 (StatusCode::SERVICE_UNAVAILABLE, "The shop cannot reach its records. Please try again.")
             }
-        }
+        };
+        let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (status, retry_after, body(text)).into_response()
     }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let (status, text) = self.explain();
-        (status, format!("{text}\n")).into_response()
+        self.respond(|text| format!("{text}\n"))
     }
 }

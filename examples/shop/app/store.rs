@@ -84,7 +84,7 @@ impl Store {
         let guard = lock.try_lock_for(Duration::from_secs(10)).await?.ok_or(Refusal::Busy)?;
         let (stock, placed, earlier): (i64, u64, Option<u64>) =
             redis::pipe().get(STOCK).hlen(ORDERS).hget(ORDERS, key).query_async(&mut self.redis.get().await?).await?;
-        // The unique key: an instance may have died between this order and the record of its answer.
+        // The unique key: an earlier try may have placed this order, and then failed.
         if let Some(number) = earlier {
             return Ok(Order { number, units });
         }

@@ -12,7 +12,7 @@ use crate::exit::Failure;
 use crate::records::Recipe;
 use crate::submission::Submission;
 use crate::top::Top;
-use crate::{duration, exit, output};
+use crate::{duration, exit, hidden_urls, output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,7 +29,7 @@ Examples:
   redlatch run migrate -- ./migrate.sh --all
   redlatch run --wait 1m30s deploy -- sh -c 'make && make install'
   redlatch run --limit 4 encoders -- ffmpeg -i in.mov out.mp4
-  redlatch run --every 5m report -- ./report.sh
+  redlatch run --every 5m --url redis://cache report -- ./report.sh
 
 Durations are like 500ms, 1.5s, 2m or 1h30m. A bare number is seconds.
 The command gets REDLATCH_NAME and, unless the lock is shared, REDLATCH_FENCE.
@@ -37,7 +37,8 @@ The command gets REDLATCH_NAME and, unless the lock is shared, REDLATCH_FENCE.
 Exit status: the command's own, or
   75  the lock was busy           70  the lock was lost, and the command stopped
   69  Redis is unavailable        77  Redis denied access
-   2  bad usage                  127  the command was not found";
+   2  bad usage                  127  the command was not found
+ 124  the command took longer than --timeout";
 
 /// Distributed locks on Redis, from the shell.
 #[derive(Parser)]
@@ -151,9 +152,12 @@ pub struct Run {
     /// Keep the lock taken for this long, even if the command ends sooner
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub min_hold: Option<Duration>,
-    /// For cron: run once in each period of this length, on whichever machine is first
+    /// For cron: run once for each round of calls, which come this far apart, on whichever machine is first
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with_all = ["kind", "min_hold"])]
     pub every: Option<Duration>,
+    /// Stop the command if it runs for longer than this [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    pub timeout: Option<Duration>,
     /// The time from TERM to KILL when the command must stop; never more than a quarter of the TTL
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
     pub grace: Duration,
@@ -180,6 +184,13 @@ pub struct Run {
     pub busy_exit_code: u8,
     #[command(flatten)]
     pub connection: Connection,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    match duration::parse(text).map_err(|error| error.to_string())? {
+        Duration::ZERO => Err("it must be more than zero; leave it out for no limit".into()),
+        limit => Ok(limit),
+    }
 }
 
 impl Command {
@@ -214,7 +225,7 @@ impl Command {
 pub fn parse() -> Result<Command, Failure> {
     let parsed = Cli::command().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     let error = match parsed {
-        Ok((cli, matches)) => return cli.command.with_variables(&matches),
+        Ok((cli, matches)) => return hidden_urls::hide().and_then(|()| cli.command.with_variables(&matches)),
         Err(error) => error,
     };
     if !error.use_stderr() {

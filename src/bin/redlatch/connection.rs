@@ -7,9 +7,9 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 use redlatch::{Builder, Client, Config, Error, ErrorKind, Target};
 
-use crate::duration;
 use crate::exit::Failure;
 use crate::output::complain;
+use crate::{duration, hidden_urls};
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -56,6 +56,9 @@ pub struct Connection {
     /// The flags and the variables together.
     #[arg(skip)]
     pub config: Config,
+    /// Whether a flag or a variable says where Redis is.
+    #[arg(skip)]
+    pub is_named: bool,
 }
 
 pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
@@ -84,9 +87,12 @@ fn config_of_variables(matches: &ArgMatches) -> Result<Config, Failure> {
 impl Connection {
     /// Reads the variables. `matches` are those of the subcommand.
     pub fn resolve(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
+        hidden_urls::restore(&mut self.urls);
         let mut config = config_of_variables(matches)?;
+        let is_in_variables = config.url.is_some() || !config.redlock.is_empty();
+        self.is_named = is_in_variables || matches.value_source("urls") != Some(ValueSource::DefaultValue);
         let may_drop_max_ttl = config.max_ttl.is_none() || is_given(matches, "urls");
-        if config.url.is_none() && config.redlock.is_empty() {
+        if !is_in_variables {
             (config.url, config.redlock) = match &self.urls[..] {
                 [url] => (Some(url.clone()), Vec::new()),
                 urls => (None, urls.to_vec()),

@@ -11,6 +11,8 @@ pub const LOST: u8 = 70;
 pub const SYSTEM: u8 = 71;
 pub const BUSY: u8 = 75;
 pub const DENIED: u8 = 77;
+/// As from the program `timeout`.
+pub const TIMED_OUT: u8 = 124;
 pub const NOT_EXECUTABLE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 

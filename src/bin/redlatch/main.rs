@@ -9,6 +9,7 @@ mod args;
 mod connection;
 mod doctor;
 mod exit;
+mod hidden_urls;
 mod json;
 mod output;
 mod records;

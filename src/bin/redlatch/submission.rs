@@ -43,6 +43,7 @@ pub fn state_of(recorded: Option<&Recorded<Bytes>>) -> (&'static str, &'static s
         None => ("none", "has no record"),
         Some(Progress::Running) => ("running", "is running"),
         Some(Progress::Done(_)) => ("done", "has run"),
+        Some(Progress::Interrupted) => ("interrupted", "was interrupted, and may have had its effect"),
         Some(_) => ("unkept", "has run, but its result was not kept"),
     }
 }

@@ -23,6 +23,8 @@ impl Idempotent {
         max_waiters(most: usize);
         max_bytes(most: usize);
         ttl(ttl: Duration);
+        rerun_if_interrupted();
+        keep_key_on_error();
     }
 
     calls! { Idempotent:

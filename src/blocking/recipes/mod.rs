@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Your work runs on the calling thread, and cannot be stopped from outside. Where the async call would drop it, because
-//! its lease has ended or its time is up, the key is freed just the same, and the call fails once the work returns. So
+//! its lease has ended or its time is up, its lock is given up just the same, and the call fails once the work returns. So
 //! long work should watch its lease. A shutdown does not turn away the calls that the work makes on its own thread.
 
 /// A call that does just what the one of the async type `$like` does. Its arguments are copied for the client's thread.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use crate::Result;
 use crate::blocking::bridge::Bridge;
 use crate::blocking::{Client, Guard, Lease};
-use crate::recipes::Leader;
+use crate::recipes::{JobOutput, Leader, Schedule, TickOutcome};
 
 wrapper!(Election, Candidate, Job);
 
@@ -63,20 +63,40 @@ impl Job {
         ttl(ttl: Duration);
     }
 
-    /// Runs `work` if this call is the first to offer the tick, and otherwise gives `None`.
+    /// Runs `work` if this call is the first to offer the tick.
     ///
     /// # Errors
     ///
     /// As for [the async `run_tick`](crate::recipes::Job::run_tick).
-    pub fn run_tick<T>(&self, scheduled: impl Into<SystemTime>, work: impl FnOnce(Lease) -> T) -> Result<Option<T>> {
+    pub fn run_tick<T>(
+        &self,
+        scheduled: impl Into<SystemTime>,
+        work: impl FnOnce(Lease) -> T,
+    ) -> Result<TickOutcome<T>> {
         let (inner, scheduled, mut output) = (self.inner.clone(), scheduled.into(), None);
         let run = |lease| {
             output = Some(work(lease));
             Ok::<_, Infallible>(())
         };
-        let Ok(_) = self.bridge.call_under_lease(run, async move |run| {
-            inner.run_tick(scheduled, move |lease| run.call(lease)).await.map(Option::transpose)
+        let Ok(is_skipped) = self.bridge.call_under_lease(run, async move |run| {
+            let outcome = inner.run_tick(scheduled, move |lease| run.call(lease)).await?;
+            Ok(Ok(matches!(outcome, TickOutcome::Skipped)))
         })?;
-        Ok(output)
+        Ok(output.map_or(if is_skipped { TickOutcome::Skipped } else { TickOutcome::TakenElsewhere }, TickOutcome::Ran))
+    }
+
+    /// Runs `work` once in each period, on whichever replica is first, until the client shuts down.
+    ///
+    /// # Errors
+    ///
+    /// As for [the async `run_every`](crate::recipes::Job::run_every).
+    pub fn run_every<Output: JobOutput>(&self, period: Duration, mut work: impl FnMut(Lease) -> Output) -> Result<()> {
+        let mut schedule = Schedule::new(&self.inner, period)?;
+        while let Some((Some(tick), mut due)) = self.bridge.wait(async move { (schedule.next_tick().await, schedule) })
+        {
+            due.note(self.run_tick(tick, &mut work))?;
+            schedule = due;
+        }
+        Ok(())
     }
 }

@@ -1,37 +1,37 @@
 //! Idempotent submission: the first runs, and duplicates get its result.
 //!
-//! While the work runs, its lock is the only trace, and the lock's label is the
-//! fingerprint. So work that fails, is cancelled or dies leaves the key free.
+//! The key is [claimed](super::claims) before the work starts. So work that is cancelled, panics, times out or dies leaves its
+//! key interrupted, and no duplicate runs it again.
 
+mod attempt;
 #[cfg(any(feature = "tower", feature = "cli"))]
 pub(super) mod http_key;
 #[cfg(any(feature = "tower", feature = "cli"))]
 mod http_submission;
+mod policy;
 mod record;
-mod recorder;
+mod steps;
+#[cfg(feature = "tower")]
+pub mod tower;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::future::FutureExt;
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, timeout};
+use tracing::Instrument;
 
+use self::attempt::{Begun, Duplicate};
 #[cfg(any(feature = "tower", feature = "cli"))]
 pub use self::http_submission::HttpSubmission;
+use self::policy::{Policy, policy_setters};
 pub use self::record::{Progress, Recorded};
-use self::recorder::Recorder;
-use super::handle::{DAY, KEEP, RecordHandle, for_takeover};
+use super::handle::RecordHandle;
 use super::value::{self, DEFAULT_MAX_BYTES, Value};
-use super::waiter::{RecordWaiter, WaitState};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::{limits, telemetry};
-use crate::engine::{MaxWaiters, Options, Wait};
+use crate::engine::Admission;
 use crate::handles::client::Client;
-use crate::handles::guard::Guard;
 use crate::handles::lease::Lease;
-use crate::store::{Record, Snapshot, SubmissionResult};
+use crate::store::Fingerprint;
 
 /// What became of a [submission](Idempotent::run).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,15 +65,10 @@ pub struct Idempotent {
     client: Client,
     recipe: &'static str,
     key: Arc<str>,
-    fingerprint: Arc<str>,
-    /// A record under this one is the same submission too.
-    other_fingerprint: Option<Arc<str>>,
-    work_timeout: Duration,
-    keep_for: Duration,
-    max_waiters: MaxWaiters,
-    max_wait: Duration,
+    fingerprint: Fingerprint,
+    policy: Policy,
     max_bytes: usize,
-    ttl: Option<Duration>,
+    keeps_key_on_error: bool,
 }
 
 impl Client {
@@ -85,73 +80,39 @@ impl Client {
     }
 }
 
-/// SHA-256, in hexadecimal.
-fn digest(bytes: &[u8]) -> Arc<str> {
-    let mut digits = [0; 64];
-    hex::encode_to_slice(Sha256::digest(bytes), &mut digits).expect("there are two digits for each byte");
-    String::from_utf8_lossy(&digits).into()
+fn fingerprint_of(payload: impl AsRef<[u8]>) -> Fingerprint {
+    Fingerprint(Sha256::digest(payload).into())
 }
 
-static NO_PAYLOAD: LazyLock<Arc<str>> = LazyLock::new(|| digest(b""));
+static NO_PAYLOAD: LazyLock<Fingerprint> = LazyLock::new(|| fingerprint_of(b""));
 
 impl Idempotent {
-    pub(super) fn new(client: &Client, recipe: &'static str, key: &str) -> Self {
+    fn new(client: &Client, recipe: &'static str, key: &str) -> Self {
         Self {
             client: client.clone(),
             recipe,
             key: key.into(),
-            fingerprint: NO_PAYLOAD.clone(),
-            other_fingerprint: None,
-            work_timeout: Duration::MAX,
-            keep_for: DAY,
-            max_waiters: MaxWaiters::default(),
-            max_wait: Duration::ZERO,
+            fingerprint: *NO_PAYLOAD,
+            policy: Policy::default(),
             max_bytes: DEFAULT_MAX_BYTES,
-            ttl: None,
+            keeps_key_on_error: false,
         }
     }
 
     /// What was submitted. The same key with other bytes is a
     /// [`Mismatch`](Submission::Mismatch). Only their SHA-256 is stored.
     pub fn fingerprint(mut self, payload: impl AsRef<[u8]>) -> Self {
-        self.fingerprint = digest(payload.as_ref());
+        self.fingerprint = fingerprint_of(payload);
         self
     }
 
-    /// Also takes a record for this submission if it was made with this payload. New records never are.
-    #[cfg(feature = "tower")]
-    pub(super) fn or_fingerprint(mut self, payload: impl AsRef<[u8]>) -> Self {
-        self.other_fingerprint = Some(digest(payload.as_ref()));
-        self
-    }
+    policy_setters!();
 
-    /// Work that takes longer is dropped as [`TimedOut`](ErrorKind::TimedOut), and frees the key, so that one which
-    /// hangs does not block it for ever. It may have had its effect by then. The limit is at least 1 ms, and by default
-    /// there is none.
-    pub fn work_timeout(mut self, limit: Duration) -> Self {
-        self.work_timeout = limit;
-        self
-    }
-
-    /// How long the result is kept: 1 ms to 3,650 days. After that the key runs
-    /// again. The default is a day.
-    pub fn keep_for(mut self, span: Duration) -> Self {
-        self.keep_for = span;
-        self
-    }
-
-    /// How long a duplicate waits for the result before it gives
-    /// [`InProgress`](Submission::InProgress). If the work fails meanwhile, one
-    /// waiting duplicate runs its own. The default is zero; `Duration::MAX` is for ever.
-    pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.max_wait = wait;
-        self
-    }
-
-    /// A duplicate that would [wait](Self::max_wait) fails with [`Overloaded`](ErrorKind::Overloaded) if so many tasks
-    /// of this client already wait for the key. It is at least 1, and by default there is no limit.
-    pub fn max_waiters(mut self, most: usize) -> Self {
-        self.max_waiters = MaxWaiters(Some(most));
+    /// For work whose `Err` may follow its effect, such as a payment whose answer never came. The key is then left
+    /// interrupted, where by default an `Err` frees it. After an error that is known to be harmless, [`forget`](Self::forget)
+    /// frees the key.
+    pub fn keep_key_on_error(mut self) -> Self {
+        self.keeps_key_on_error = true;
         self
     }
 
@@ -165,27 +126,18 @@ impl Idempotent {
         self
     }
 
-    /// The [TTL](crate::Lock::ttl) of the worker's lock: how long the key stays
-    /// in progress after the worker has died.
-    pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.ttl = Some(ttl);
-        self
-    }
-
-    /// Runs `work`, unless it has run or is running for this key.
+    /// Runs `work` on this task, unless it has run or is running for this key. In a request's handler, which is cancelled when
+    /// its caller hangs up, use [`spawn`](Self::spawn).
     ///
-    /// An `Err`, a panic or cancellation frees the key. Once the work has
-    /// finished, its result is recorded even if this is cancelled. If Redis is out
-    /// of reach just then, this still gives `Ran`; the key stays in progress, and
-    /// recording goes on in the background while the lease and the
-    /// [outage limit](crate::Builder::outage_limit) last.
+    /// | If the work | Then a duplicate |
+    /// |---|---|
+    /// | gives `Ok` | gets that result |
+    /// | gives `Err`, which asserts that it had no effect | runs its own work, with any fingerprint |
+    /// | is cancelled, panics, times out, loses its lease or dies | fails with [`OutcomeUnknown`](ErrorKind::OutcomeUnknown), until [`forget`](Self::forget) |
     ///
-    /// If Redis takes small writes but refuses the result, as when it is full or limits
-    /// the size of a value, this gives `Ran` too, and the result is [not kept](Self::max_bytes).
-    ///
-    /// **A crash between the work's effect and the record lets a duplicate run the
-    /// work again.** Only the store that has the effect can close that gap: give
-    /// the row this key, in a unique column.
+    /// A cancellation before the work begins frees the key. Once the work has finished, its result is stored even if this is
+    /// cancelled. If Redis is out of reach just then, this still gives `Ran`, and the storing goes on in the background for three
+    /// minutes. If Redis takes small writes but refuses the result, as when it is full, the result is [not kept](Self::max_bytes).
     ///
     /// ```
     /// use redlatch::recipes::Submission;
@@ -205,147 +157,90 @@ impl Idempotent {
     ///
     /// # Errors
     ///
-    /// The inner error is the work's. The outer is [`Lost`](ErrorKind::Lost) if the lease ends, which drops
-    /// the work; [`Conflict`](ErrorKind::Conflict) if an earlier result was [not kept](Self::max_bytes) or
-    /// does not decode; [`TimedOut`](ErrorKind::TimedOut) after [`work_timeout`](Self::work_timeout);
-    /// [`Overloaded`](ErrorKind::Overloaded) beyond [`max_waiters`](Self::max_waiters);
+    /// The inner error is the work's. The outer is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if an earlier run was
+    /// interrupted; [`Lost`](ErrorKind::Lost) if the lease ends, which drops the work; [`Conflict`](ErrorKind::Conflict) if an
+    /// earlier result was [not kept](Self::max_bytes) or does not decode; [`TimedOut`](ErrorKind::TimedOut) after
+    /// [`work_timeout`](Self::work_timeout); [`Overloaded`](ErrorKind::Overloaded) beyond [`max_waiters`](Self::max_waiters);
     /// or one of [those of any request](crate::Client#errors).
     pub async fn run<V: Value, E, Work: Future<Output = Result<V, E>>>(
         &self,
         work: impl FnOnce(Lease) -> Work,
     ) -> Result<Result<Submission<V>, E>> {
-        let outcome = self.submit(work).await;
-        telemetry::submitted(match &outcome {
-            Ok(Ok(Submission::Ran(_))) => "ran",
-            Ok(Ok(Submission::Replayed(_))) => "replayed",
-            Ok(Ok(Submission::InProgress)) => "in_progress",
-            Ok(Ok(Submission::Mismatch)) => "mismatch",
-            Ok(Err(_)) => "failed",
-            Err(_) => "error",
-        });
-        outcome
+        let attempt = match self.begin(&|_| false).await? {
+            Begun::First(attempt) => attempt,
+            Begun::Duplicate(duplicate) => return self.answer(duplicate).map(Ok),
+        };
+        match attempt.run(work).await? {
+            (Ok(result), finished) => {
+                let body = value::encode(&result, self.max_bytes);
+                finished.store(body.clone().ok()).await;
+                body.map_err(|error| Error::invalid(format!("the work ran, but {error}")))?;
+                Ok(Ok(Submission::Ran(result)))
+            }
+            (Err(error), finished) => {
+                if self.keeps_key_on_error {
+                    finished.interrupt().await
+                } else {
+                    finished.free_key().await
+                }
+                Ok(Err(error))
+            }
+        }
     }
 
-    async fn submit<V: Value, E, Work: Future<Output = Result<V, E>>>(
+    /// Does what [`run`](Self::run) does, on a task of its own. So the work ends and its result is stored even if this call is
+    /// cancelled, as a handler is when its caller hangs up. A panic in the work is passed on to this call.
+    ///
+    /// ```
+    /// # async fn charge(_: String) -> std::io::Result<String> { Ok("receipt 1".into()) }
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let (client, key, form) = (redlatch::Client::in_memory(), "order-1", String::from("2 kettles"));
+    /// let submission = client.idempotent(key).fingerprint(&form).spawn(|_lease| charge(form)).await??;
+    /// # assert_eq!(submission.into_value().unwrap(), "receipt 1");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
+    pub async fn spawn<V, E, Work>(
         &self,
-        work: impl FnOnce(Lease) -> Work,
-    ) -> Result<Result<Submission<V>, E>> {
-        let handle = self.handle()?;
-        let _work = handle.engine.begin()?;
-        let guard = match self.claim(&handle).await? {
-            Claim::Won(guard) => guard,
-            Claim::Done(body) => {
-                return Ok(Ok(Submission::Replayed(value::decode(&self.key, body)?)));
-            }
-            Claim::InProgress => return Ok(Ok(Submission::InProgress)),
-            Claim::Mismatch => return Ok(Ok(Submission::Mismatch)),
-        };
-        let work = handle.engine.gate.admit(guard.supervise(work));
-        let ended =
-            if self.work_timeout == Duration::MAX { Ok(work.await) } else { timeout(self.work_timeout, work).await };
-        let result = match ended {
-            Ok(Ok(Ok(result))) => Ok(result),
-            Ok(Ok(Err(error))) => Err(Ok(error)),
-            Ok(Err(lost)) => return Err(lost),
-            Err(_) => Err(Err(self.timed_out())),
-        };
-        let result = match result {
-            Ok(result) => result,
-            Err(failure) => {
-                // Awaited, so that a prompt retry finds the key free.
-                let _ = guard.release().await;
-                return failure.map(Err);
-            }
-        };
+        work: impl FnOnce(Lease) -> Work + Send + 'static,
+    ) -> Result<Result<Submission<V>, E>>
+    where
+        V: Value + Send + 'static,
+        E: Send + 'static,
+        Work: Future<Output = Result<V, E>> + Send + 'static,
+    {
+        let submission = self.clone();
+        let running = Admission::current().cover(async move { submission.run(work).await });
+        match tokio::spawn(running.in_current_span()).await.map_err(|ended| ended.try_into_panic()) {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_)) => Err(Error::closed()),
+        }
+    }
 
-        let body = value::encode(&result, self.max_bytes);
-        let fingerprint = self.fingerprint.clone();
-        let worker = guard.raw.first.id();
-        let record = SubmissionResult {
-            worker,
-            fingerprint,
-            body: body.clone().ok(),
-            keep_for: self.keep_for,
-            may_release: false,
-        };
-        Recorder { handle, guard, result: record }.store().await;
-        match body {
-            Ok(_) => Ok(Ok(Submission::Ran(result))),
-            Err(error) => Err(Error::invalid(format!("the work ran, but {error}"))),
+    fn answer<V: Value>(&self, duplicate: Duplicate) -> Result<Submission<V>> {
+        let refusal = |kind, what: &str| Err(Error::new(kind, format!("the work for {:?} {what}", self.key)));
+        match duplicate {
+            Duplicate::Done(body) => value::decode(&self.key, body).map(Submission::Replayed),
+            Duplicate::InProgress => Ok(Submission::InProgress),
+            Duplicate::Mismatch => Ok(Submission::Mismatch),
+            Duplicate::NotKept => refusal(ErrorKind::Conflict, "has run, but its result could not be kept"),
+            Duplicate::Interrupted => refusal(
+                ErrorKind::OutcomeUnknown,
+                "was interrupted, and may have had its effect; if it did not, call forget to let it run again",
+            ),
         }
     }
 
     /// Also checks the options.
     fn handle(&self) -> Result<RecordHandle> {
-        limits::check_span("keep_for", self.keep_for, KEEP)?;
-        limits::check_span("work_timeout", self.work_timeout, *KEEP.start()..=Duration::MAX)?;
+        self.policy.check()?;
         value::check_max_bytes("max_bytes", self.max_bytes)?;
         RecordHandle::new(self.client.engine(), self.recipe, &self.key)?
-            .with_max_waiters(self.max_waiters)?
+            .with_max_waiters(self.policy.max_waiters)?
             .needing_records("keep a submission's result on")
     }
-
-    fn timed_out(&self) -> Error {
-        let (key, limit) = (&self.key, limits::in_words(self.work_timeout));
-        Error::new(ErrorKind::TimedOut, format!("the work for {key:?} took longer than the work_timeout of {limit}"))
-    }
-
-    /// Work that blocks its thread cannot be dropped. Its lock is then no longer renewed, once work that had finished in time
-    /// would have given up on recording its result.
-    fn lock_options(&self) -> Options {
-        let settings = &self.client.engine().settings;
-        let time_to_record = (settings.request_timeout + settings.outage_limit).max(*limits::MAX_HOLD.start());
-        let max_hold = self.work_timeout.checked_add(time_to_record).filter(|max| limits::MAX_HOLD.contains(max));
-        Options { max_hold, ..for_takeover(self.ttl) }
-    }
-
-    /// Most submissions are new, and for those one request both finds no record and takes the lock.
-    async fn claim(&self, handle: &RecordHandle) -> Result<Claim> {
-        let if_new = Options { unless_recorded: true, ..self.lock_options() };
-        match handle.lock(&handle.mutex(Some(self.fingerprint.clone()), if_new)?, Wait::No).await? {
-            Some(guard) => Ok(Claim::Won(guard)),
-            None => self.claim_duplicate(&handle.clone().sharing_reads(&self.client)).boxed().await,
-        }
-    }
-
-    async fn claim_duplicate(&self, handle: &RecordHandle) -> Result<Claim> {
-        let spec = handle.mutex(Some(self.fingerprint.clone()), self.lock_options())?;
-        let mut waiter = RecordWaiter::new(handle, &spec, Instant::now().checked_add(self.max_wait));
-        let (mut reading, mut turn) = (handle.read().await?, WaitState::Watching);
-        loop {
-            if let Some(claim) = self.settled(handle, &reading.snapshot)? {
-                return Ok(claim);
-            }
-            (reading, turn) = match turn {
-                WaitState::Holding(guard) => return Ok(Claim::Won(guard)),
-                WaitState::TimeUp => return Ok(Claim::InProgress),
-                WaitState::Watching => waiter.next(reading).await?,
-            };
-        }
-    }
-
-    /// The answer for this call, if another call has run the work or is running it with another fingerprint.
-    fn settled(&self, handle: &RecordHandle, snapshot: &Snapshot) -> Result<Option<Claim>> {
-        let is_other = |seen: &str| *seen != *self.fingerprint && Some(seen) != self.other_fingerprint.as_deref();
-        match &snapshot.record {
-            None => {
-                let running = snapshot.holder.as_ref().and_then(|holder| holder.role.label.as_ref());
-                Ok(running.filter(|running| is_other(running)).map(|_| Claim::Mismatch))
-            }
-            Some(Record::Submitted { fingerprint, .. }) if is_other(fingerprint) => Ok(Some(Claim::Mismatch)),
-            Some(Record::Submitted { result: Some(body), .. }) => Ok(Some(Claim::Done(body.clone()))),
-            Some(Record::Submitted { .. }) => Err(Error::new(
-                ErrorKind::Conflict,
-                format!("the work for {:?} has run, but its result could not be kept", self.key),
-            )),
-            Some(_) => Err(handle.key.unreadable()),
-        }
-    }
-}
-
-enum Claim {
-    Won(Guard),
-    Done(Bytes),
-    InProgress,
-    Mismatch,
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use super::Idempotent;
+use super::attempt::fingerprint_in_label;
+use super::steps::Forget;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::Wait;
 use crate::recipes::handle::with_ttl;
@@ -32,6 +34,8 @@ pub enum Progress<V> {
     Done(V),
     /// It has run, but its result [could not be kept](Idempotent::max_bytes).
     NotKept,
+    /// It was cancelled, panicked, timed out or died, and may have had its effect.
+    Interrupted,
 }
 
 impl Idempotent {
@@ -60,24 +64,23 @@ impl Idempotent {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
         let snapshot = handle.read().await?.snapshot;
-        match snapshot.record {
-            Some(Record::Submitted { fingerprint, result }) => {
-                let result = result.map(|body| value::decode(&self.key, body)).transpose()?;
-                Ok(Some(Recorded {
-                    fingerprint: fingerprint.into(),
-                    progress: result.map_or(Progress::NotKept, Progress::Done),
-                }))
+        let (fingerprint, progress) = match snapshot.record {
+            Some(Record::Submitted { fingerprint, result: Some(body) }) => {
+                (Some(fingerprint), Progress::Done(value::decode(&self.key, body)?))
             }
-            Some(_) => Err(handle.key.unreadable()),
-            None => {
-                let running = snapshot.holder.and_then(|holder| holder.role.label);
-                Ok(running.map(|label| Recorded { fingerprint: (*label).into(), progress: Progress::Running }))
+            Some(Record::Submitted { fingerprint, result: None }) => (Some(fingerprint), Progress::NotKept),
+            Some(Record::Claimed { fingerprint }) if snapshot.holder.is_some() => {
+                (Some(fingerprint), Progress::Running)
             }
-        }
+            Some(Record::Claimed { fingerprint }) => (Some(fingerprint), Progress::Interrupted),
+            Some(_) => return Err(handle.key.unreadable()),
+            None => (fingerprint_in_label(&snapshot), Progress::Running),
+        };
+        Ok(fingerprint.map(|fingerprint| Recorded { fingerprint: fingerprint.to_hex(), progress }))
     }
 
-    /// Removes the record, so that the next submission of this key runs the work again. Returns false if there was none.
-    /// If this fails or is cancelled, it may or may not have taken effect.
+    /// Removes the result, or the trace of work that was interrupted, so that the next submission of this key runs the work again. It gives
+    /// false if there was neither. If this fails or is cancelled, it may or may not have taken effect.
     ///
     /// # Errors
     ///
@@ -85,12 +88,13 @@ impl Idempotent {
     pub async fn forget(&self) -> Result<bool> {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
-        let Some(guard) = handle.lock(&handle.mutex(None, with_ttl(self.ttl))?, Wait::For(RELEASE_WAIT)).await? else {
+        let Some(guard) = handle.lock(&handle.mutex(None, with_ttl(self.policy.ttl))?, Wait::For(RELEASE_WAIT)).await?
+        else {
             return Err(Error::new(ErrorKind::Conflict, format!("the work for {:?} is running now", self.key)));
         };
         let had_record = handle.read_as(&guard).await?.snapshot.record.is_some();
         let id = guard.raw.first.id();
-        if had_record && handle.retry(0, |records| records.forget(&handle.key, id)).await? == Found::Gone {
+        if had_record && handle.retry(0, |records| records.run(&handle.key, &Forget(id))).await? == Found::Gone {
             return Err(Error::unavailable("the key's lock was lost before its record could be removed"));
         }
         // Awaited, so that a prompt submission finds the key free.

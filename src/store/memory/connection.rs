@@ -14,7 +14,7 @@ use crate::store::{
     Topic,
 };
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     server: Arc<Mutex<Server>>,
     id: ConnectionId,
     instance: Instance,
@@ -29,7 +29,7 @@ impl Connection {
 
     /// Runs a request at once. Its future yields first, as one that waits for Redis would, so that a task which takes
     /// locks in a loop does not starve the others.
-    pub(super) fn run<T: Send + 'static>(&self, request: impl FnOnce(&mut Server) -> Result<T>) -> Pending<T> {
+    pub(crate) fn run<T: Send + 'static>(&self, request: impl FnOnce(&mut Server) -> Result<T>) -> Pending<T> {
         let mut server = self.server.lock();
         let outcome = match server.begin_request() {
             true => request(&mut server),

@@ -3,7 +3,7 @@
 mod connection;
 pub(crate) mod glob;
 pub(crate) mod lock;
-mod records;
+pub(crate) mod records;
 mod server;
 mod stock;
 
@@ -14,8 +14,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::connection::Connection;
-use self::server::Server;
+pub(crate) use self::connection::Connection;
+pub(crate) use self::server::Server;
 use super::Master;
 use crate::base::clock::WallClock;
 use crate::base::error::{Error, Result};

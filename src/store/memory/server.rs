@@ -14,8 +14,8 @@ use super::stock::Stocks;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
-    Acquired, Busy, ClientId, Found, Grant, Holds, Instance, Key, Message, RecordKey, Release, Reply, Step, Subscriber,
-    Subscription, Token, Topic,
+    ClientId, Found, Grant, Holds, Instance, Key, Message, RecordKey, Release, Reply, Step, Subscriber, Subscription,
+    Token, Topic,
 };
 
 /// A proposed fence that is further ahead of the clock than this comes from a bad clock.
@@ -36,7 +36,7 @@ enum Channel {
     Silent,
 }
 
-pub(super) struct Server {
+pub(crate) struct Server {
     clock: WallClock,
     started: Duration,
     run_id: String,
@@ -127,7 +127,7 @@ impl Server {
         self.available
     }
 
-    pub(super) fn now(&self) -> Duration {
+    pub(crate) fn now(&self) -> Duration {
         self.shared.now
     }
 
@@ -135,12 +135,9 @@ impl Server {
         self.shared.now - self.started
     }
 
-    pub(super) fn run(&mut self, key: &Key, step: &Step) -> Reply {
+    pub(crate) fn run(&mut self, key: &Key, step: &Step) -> Reply {
         if matches!(step, Step::Restore(_, run_id) if **run_id != self.run_id) {
             return Reply::Found(Found::Gone);
-        }
-        if matches!(step, Step::Acquire(request) if request.unless_recorded && self.records.has(key, self.now())) {
-            return Reply::Acquired(Acquired::Busy(Busy { expires_in: None, ahead: 0, foreign: false, owner: None }));
         }
         let (_, lock) = self.locks.entry(key.as_str().into()).or_insert_with(|| (key.clone(), Lock::default()));
         let reply = lock.run(step, &mut LockContext { key, shared: &mut self.shared });
@@ -197,7 +194,7 @@ impl Server {
         listeners.for_each(|subscription| subscription.deliver_change(Some(&record.name)));
     }
 
-    pub(super) fn announce(&self, record: &RecordKey) {
+    pub(crate) fn announce(&self, record: &RecordKey) {
         self.shared.publish(Channel::Record(record.lock.as_str().into()), None);
     }
 }

@@ -28,9 +28,10 @@ use self::protocol::{record_scripts, reply, steps};
 #[cfg(feature = "tls")]
 pub use self::transport::Tls;
 pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, redact, unquoted};
-use self::transport::{Channel, Rank, Request, TokenUse, Transport};
+use self::transport::{Channel, TokenUse, Transport};
 #[cfg(feature = "cli")]
 pub use self::transport::{Diagnosis, Facts};
+pub(crate) use self::transport::{Lane, Rank, Reply as ScriptReply, Request};
 use super::{
     Checked, Holds, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
 };
@@ -46,6 +47,20 @@ impl Redis {
     pub(crate) fn new(origin: Origin, settings: Settings, tasks: Arc<Tasks>) -> Result<Self> {
         let identifies = settings.quorum_member;
         Ok(Self { transport: Transport::new(origin, settings, tasks)?, identifies })
+    }
+
+    /// Sends a request, and reads its reply with `read`.
+    pub(crate) fn submit<T: 'static>(
+        &self,
+        request: Request,
+        read: impl FnOnce(ScriptReply) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        self.transport.submit(request).map(|reply| read(reply?)).boxed()
+    }
+
+    /// A lease is a time on a server's clock, and it may move to a server whose clock is ahead by so much.
+    pub(crate) fn clock_allowance(&self) -> Duration {
+        self.transport.clocks.allowance().unwrap_or_default()
     }
 }
 

@@ -17,6 +17,11 @@ pub(super) fn json(input: &[u8]) -> bool {
     let of = |body: &[u8]| fingerprint_of("application/json", body);
     let Some(fingerprint) = of(input) else { return false };
     assert_eq!(of(&[b" ", input, b"\n"].concat()).unwrap(), fingerprint);
+    // serde_json spells it in another way. It would round a number, so it is given none.
+    if let Some(value) = serde_json::from_slice::<Value>(input).ok().filter(|_| !input.iter().any(u8::is_ascii_digit)) {
+        let is_shallow = input.iter().filter(|byte| b"[{".contains(byte)).count() < 32;
+        assert!(!is_shallow || of(&serde_json::to_vec_pretty(&value).unwrap()).as_ref() == Some(&fingerprint));
+    }
     // Without its last byte it is another value, no value, or the same with less white space.
     let (shorter, value_of) = (&input[..input.len() - 1], |body| serde_json::from_slice::<Value>(body).ok());
     assert!(of(shorter) != Some(fingerprint) || value_of(shorter) == value_of(input));

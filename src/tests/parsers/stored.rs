@@ -12,7 +12,7 @@ use crate::recipes::Value as _;
 use crate::recipes::tower::key;
 use crate::recipes::tower::stored::Stored;
 use crate::store::redis::protocol::{hold, reply};
-use crate::store::redis::records::{read_commit, read_record};
+use crate::store::redis::records::{read_commit, read_record, write_head};
 use crate::store::redis::stock;
 use crate::store::{
     Acquired, Busy, Commit, Found, Grant, Hold, HoldInfo, Listing, Message, Record, Reservation, Role, Token,
@@ -132,8 +132,13 @@ pub(super) fn record(input: &[u8]) -> bool {
         Some(Record::Cached { value, fresh_until_ms }) => {
             assert_eq!((word, rest.parse()), (value.map_or("missing", |_| "value"), Ok(fresh_until_ms)));
         }
-        Some(Record::Submitted { fingerprint, result }) => {
-            assert_eq!((word, rest), (result.map_or("unkept", |_| "kept"), &*fingerprint));
+        Some(Record::Submitted { fingerprint, result }) if word.ends_with("kept") => {
+            assert_eq!((word, rest.to_lowercase()), (result.map_or("unkept", |_| "kept"), fingerprint.to_hex()));
+        }
+        Some(record @ (Record::Submitted { .. } | Record::Claimed { .. })) => {
+            let mut written = Vec::new();
+            write_head(&mut written, &record);
+            assert_eq!(text(&written), format!("rl1 {head}"));
         }
         Some(_) => assert!(word.is_empty()),
         None => return false,

@@ -83,7 +83,6 @@ impl<'a> Clients<'a> {
                     proposed_fence,
                     if_busy,
                     is_first: false,
-                    unless_recorded: false,
                     is_expendable: false,
                 })
             }

@@ -87,24 +87,43 @@ fn a_value_that_was_set_is_older_than_a_change_that_began_after_it_returned() {
     read_of_first(1001, CacheKey::Second).breaks(Cache, "another key's");
 }
 
-#[test]
-fn work_runs_again_only_in_the_gap_or_after_a_loss() {
-    let mut story = story();
-    let first = story.ran(1, SUBMIT, 1000);
-    story.with(|story| _ = story.ran(2, Request::Submit { key: 2, fingerprint: 0 }, 1050)).passes();
-    let within_the_lease = story.with(|story| _ = story.ran(2, SUBMIT, 1050));
-    within_the_lease.with(|story| story.fault(Effect::Hindrance, 1000..1200)).needs(
-        erased(0),
-        1020..1021,
-        Idempotency,
-        "again",
-    );
+/// Work for [`SUBMIT`] starts on this worker at 1000 ms, and is cut off.
+fn interrupted_on(worker: u32) -> Story {
+    story().with(|story| {
+        story.ran(worker, SUBMIT, 1000);
+        story.records.retain(|record| !matches!(record.event, history::Event::Recipe(Event::Finished(_))));
+    })
+}
 
-    story.ran(2, SUBMIT, 2000);
-    story.needs(Effect::Hindrance, 1000..1200, Idempotency, "again");
-    story.fault(Effect::Hindrance, 1000..1200);
-    story.recipe(3, SUBMIT, 1500..1505, Answer::ResultOf(first));
-    story.breaks(Idempotency, "again");
+#[test]
+fn work_runs_again_only_after_the_loss_of_its_claim() {
+    for mut story in [story().with(|story| _ = story.ran(1, SUBMIT, 1000)), interrupted_on(1)] {
+        story.with(|story| _ = story.ran(2, Request::Submit { key: 2, fingerprint: 0 }, 1050)).passes();
+        story.ran(2, SUBMIT, 2000);
+        story.fault(Effect::Hindrance, 1000..1200);
+        story.needs(erased(0), 1020..1021, Idempotency, "again");
+    }
+}
+
+#[test]
+fn in_a_rolling_upgrade_only_an_old_workers_interruption_lets_work_run_again() {
+    let run_again_after = |worker| {
+        interrupted_on(worker).with(|story| {
+            story.setup.has_released_workers = true;
+            story.ran(2, SUBMIT, 2000);
+        })
+    };
+    run_again_after(1).passes();
+    run_again_after(3).breaks(Idempotency, "again");
+}
+
+#[test]
+fn a_key_is_interrupted_only_if_its_work_was_or_a_fault_came_between() {
+    let is_refused = |story: &mut Story| _ = story.recipe(2, SUBMIT, 2000..2005, Answer::Interrupted);
+    interrupted_on(1).with(is_refused).passes();
+    story().with(is_refused).breaks(Idempotency, "counts as interrupted");
+    let finished = story().with(|story| _ = story.ran(1, SUBMIT, 1000)).with(is_refused);
+    finished.needs(Effect::Hindrance, 1000..1200, Idempotency, "counts as interrupted");
 }
 
 #[test]

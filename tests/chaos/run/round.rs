@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use chaos::history::{Event, NEMESIS};
+use chaos::history::{Event, NEMESIS, WORKERS};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use test_support::secs;
@@ -13,7 +13,6 @@ use crate::journal::Journal;
 use crate::worker::Seat;
 use crate::{Args, census, nemesis};
 
-pub const WORKERS: u32 = 3;
 const SHORTEST_STORM: Duration = secs(5);
 /// About what it takes to end the last fault and to see the calm through.
 const AFTERMATH: Duration = secs(2);

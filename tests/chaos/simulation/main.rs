@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use chaos::checker::{self, Tally};
-use chaos::history::{Event, NEMESIS, Record, Setup};
+use chaos::history::{Event, NEMESIS, Record, Setup, WORKERS};
 use chaos::workload;
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -25,7 +25,6 @@ use self::process::Process;
 use self::world::World;
 
 const DEFAULT_SEEDS: Range<u64> = 0..48;
-const WORKERS: u32 = 3;
 /// The seeds from this one on are light, so that very many fit into a long run.
 const FIRST_LIGHT_SEED: u64 = 1_000_000;
 const VIOLATIONS_SHOWN: usize = 5;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chaos::history::Effect;
+use chaos::history::{Effect, WORKERS};
 use fastrand::Rng;
 use futures_util::future::{join, join_all};
 use redlatch::simulation::Fault;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::process::Process;
 use super::world::World;
-use super::{Scenario, Size, WORKERS};
+use super::{Scenario, Size};
 
 const NETWORK_FAULTS: [Fault; 8] = [
     Fault::Delay,

@@ -15,7 +15,7 @@ use crate::contract::harness::*;
 use crate::contract::leaks::use_names;
 
 #[global_allocator]
-static HEAP: Cap<System> = Cap::new(System, usize::MAX);
+pub static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 /// Names between two looks at the heap.
 const STEP: usize = 2_500;

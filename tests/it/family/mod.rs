@@ -8,7 +8,7 @@ mod hand_over;
 mod inspection;
 mod late_copies;
 mod limits;
-mod memory;
+pub mod memory;
 mod order;
 mod owners;
 mod permits;

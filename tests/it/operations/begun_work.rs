@@ -157,7 +157,15 @@ mod blocking {
         let server = Server::start().await.unwrap();
         let ways: [fn(Client); 5] = [
             |client| client.mutex("outer").lock().unwrap().run(|_| work(&client)).unwrap().unwrap(),
-            |client| client.job("job").run_tick(SystemTime::now(), |_| work(&client)).unwrap().unwrap().unwrap(),
+            |client| {
+                client
+                    .job("job")
+                    .run_tick(SystemTime::now(), |_| work(&client))
+                    .unwrap()
+                    .into_output()
+                    .unwrap()
+                    .unwrap()
+            },
             |client| client.cache("page").get_or_load(|_| work(&client)).unwrap().unwrap(),
             |client| assert_eq!(client.idempotent("form").run(|_| work(&client)).unwrap().unwrap(), Ran(())),
             |client| {

@@ -9,11 +9,9 @@ use super::*;
 
 on_each_store! {
     duplicates_and_other_payloads_are_told_apart_during_and_after_the_work,
-    work_that_fails_panics_or_is_cancelled_frees_the_key,
+    after_an_error_one_waiting_duplicate_runs,
     after_an_error_the_key_is_free_at_once_for_any_payload,
-    a_worker_without_the_lock_records_only_if_nobody_took_over,
     a_result_too_large_to_keep_is_refused_but_not_run_again,
-    work_that_hangs_frees_its_key_when_its_time_is_up,
     a_record_is_looked_up_and_forgotten,
 }
 
@@ -23,7 +21,7 @@ pub(super) async fn submit(form: &Idempotent, result: &str) -> Submission<String
     soon("a submission", form.run(|_| text(result))).await.unwrap().unwrap()
 }
 
-async fn running(form: &Idempotent) -> Gated<Submitted> {
+pub(super) async fn running(form: &Idempotent) -> Gated<Submitted> {
     let form = form.clone();
     Gated::begin(|gate| async move { form.run(|_| gate.work()).await }).await
 }
@@ -74,20 +72,17 @@ async fn duplicates_and_other_payloads_are_told_apart_during_and_after_the_work(
     assert_eq!(submit(&other, "wrong").await, Mismatch);
 }
 
-async fn work_that_fails_panics_or_is_cancelled_frees_the_key(store: Store) {
-    for mishap in MISHAPS {
-        let (server, client) = store.start().await;
-        let form = client.idempotent("form").ttl(secs(600));
-        let work = running(&form).await;
-        let patient = form.max_wait(Duration::MAX);
-        let (a, b, ()) = tokio::join!(submit(&patient, "retry"), submit(&patient, "retry"), async {
-            server.queued(2).await;
-            work.suffer(mishap).await;
-        });
-        let answers = [a, b];
-        assert!(answers.contains(&Ran("retry".into())), "{mishap:?}: {answers:?}");
-        assert!(answers.contains(&Replayed("retry".into())), "{mishap:?}: {answers:?}");
-    }
+async fn after_an_error_one_waiting_duplicate_runs(store: Store) {
+    let (server, client) = store.start().await;
+    let form = client.idempotent("form").ttl(secs(600));
+    let work = running(&form).await;
+    let patient = form.max_wait(Duration::MAX);
+    let (a, b, ()) = tokio::join!(submit(&patient, "retry"), submit(&patient, "retry"), async {
+        server.queued(2).await;
+        work.suffer(Mishap::Fail).await;
+    });
+    let answers = [a, b];
+    assert!(answers.contains(&Ran("retry".into())) && answers.contains(&Replayed("retry".into())), "{answers:?}");
 }
 
 async fn after_an_error_the_key_is_free_at_once_for_any_payload(store: Store) {
@@ -95,26 +90,6 @@ async fn after_an_error_the_key_is_free_at_once_for_any_payload(store: Store) {
     let form = client.idempotent("form").fingerprint("a typo");
     assert_eq!(form.run(|_| async { Err::<(), _>(7) }).await.unwrap(), Err(7));
     assert_eq!(submit(&form.fingerprint("mended"), "order").await, Ran("order".into()));
-}
-
-#[tokio::test]
-async fn a_killed_or_paused_worker_is_replaced_and_cannot_record() {
-    if let Some(args) = child::role("worker") {
-        let form = connect(&args[0]).await.idempotent("form").ttl(SHORT_TTL);
-        fails(form.run(work_for_parent).await, ErrorKind::Lost);
-        return;
-    }
-    let (server, client) = start().await;
-    let form = client.idempotent("form").max_wait(Duration::MAX);
-    working_child(&server).await.kill();
-    assert_eq!(submit(&form, "rerun").await, Ran("rerun".into()));
-
-    server.run(&["FLUSHALL"]).await;
-    let worker = working_child(&server).await;
-    worker.pause();
-    assert_eq!(submit(&form, "rerun").await, Ran("rerun".into()));
-    resume_as_lost(worker).await;
-    assert_eq!(submit(&form, "wrong").await, Replayed("rerun".into()));
 }
 
 #[tokio::test]
@@ -133,23 +108,6 @@ async fn finished_work_is_recorded_through_an_outage_though_its_call_is_cancelle
     assert_eq!(submit(&form, "wrong").await, InProgress);
     relay.restore();
     assert_eq!(submit(&form.max_wait(PATIENCE), "wrong").await, Replayed("order".into()));
-}
-
-async fn a_worker_without_the_lock_records_only_if_nobody_took_over(store: Store) {
-    let (server, client) = store.start().await;
-    for (key, taken_over) in [("alone", false), ("replaced", true)] {
-        let form = client.idempotent(key).ttl(secs(600));
-        let first = running(&form).await;
-        server.remove_lock(&format!("__redlatch:idempotent:{key}")).await;
-        let second = if taken_over { Some(running(&form).await) } else { None };
-        assert_eq!(first.finish("first").await.unwrap().unwrap(), Ran("first".into()));
-        if let Some(second) = second {
-            assert_eq!(submit(&form, "wrong").await, InProgress);
-            assert_eq!(second.finish("second").await.unwrap().unwrap(), Ran("second".into()));
-        }
-        let kept = if taken_over { "second" } else { "first" };
-        assert_eq!(submit(&form, "wrong").await, Replayed(kept.into()));
-    }
 }
 
 async fn a_result_too_large_to_keep_is_refused_but_not_run_again(store: Store) {
@@ -210,30 +168,6 @@ async fn a_large_result_is_kept_once_the_server_takes_writes_again() {
     assert!(submit(&form, "wrong").await == Replayed(result));
 }
 
-async fn work_that_hangs_frees_its_key_when_its_time_is_up(store: Store) {
-    let (_server, client) = store.start().await;
-    let form = client.idempotent("form").work_timeout(millis(200));
-    let hung = running(&form).await;
-    fails_saying(soon("the call ends", hung.task).await.unwrap(), ErrorKind::TimedOut, "work_timeout of 200 ms");
-    assert_eq!(submit(&client.idempotent("form"), "order").await, Ran("order".into()));
-    fails_saying(
-        form.work_timeout(Duration::ZERO).run(never_run).await,
-        ErrorKind::InvalidInput,
-        "work_timeout must be",
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn work_that_is_never_polled_again_frees_its_key_too() {
-    let client = Client::builder(redlatch::Memory::new()).outage_limit(secs(10)).connect().await.unwrap();
-    let form = client.idempotent("form").work_timeout(secs(5));
-    let mut stuck = Box::pin(form.run(|_| pending::<Result<String, Infallible>>()));
-    tokio::time::timeout(secs(1), &mut stuck).await.unwrap_err();
-    // Its own time, and then that of a recording: a request timeout and the outage limit.
-    tokio::time::sleep(secs(5 + 2 + 10)).await;
-    assert_eq!(submit(&form, "order").await, Ran("order".into()));
-}
-
 #[tokio::test(start_paused = true)]
 async fn work_timeout_does_not_cut_short_the_recording_of_finished_work() {
     let memory = redlatch::Memory::new();
@@ -269,5 +203,65 @@ async fn new_submissions_need_no_read_and_share_their_calls_with_replays() {
     assert!(server.calls("hstrlen").await == 0 && server.calls("evalsha").await < 16);
     for (key, submission) in (0..).zip(join_all((0..64).map(run)).await) {
         assert_eq!(submission, [Replayed, Ran][key % 2](key.to_string()));
+    }
+}
+
+#[tokio::test]
+async fn a_first_run_takes_two_requests_and_a_replay_one() {
+    let (server, client) = start().await;
+    let _ = submit(&client.idempotent("loads the scripts"), "").await;
+    server.run(&["CONFIG", "SET", "slowlog-log-slower-than", "0"]).await;
+    for (expected, requests) in [(Ran("order".into()), 2), (Replayed("order".into()), 1)] {
+        server.run(&["SLOWLOG", "RESET"]).await;
+        assert_eq!(submit(&client.idempotent("form"), "order").await, expected);
+        let log: Vec<(u64, u64, u64, Vec<String>, String, String)> = server.query(&["SLOWLOG", "GET", "100"]).await;
+        let is_for_the_key = |words: &[String]| words[0].starts_with("EVAL") && words[3].ends_with(":form");
+        assert_eq!(log.iter().filter(|entry| is_for_the_key(&entry.3)).count(), requests, "{log:?}");
+    }
+}
+
+#[tokio::test]
+async fn duplicates_that_share_one_script_call_run_once() {
+    let (_server, client) = start().await;
+    let form = client.idempotent("form").max_wait(PATIENCE);
+    let answers = join_all((0..10).map(|_| submit(&form, "order"))).await;
+    assert_eq!(answers.iter().filter(|answer| matches!(answer, Ran(_))).count(), 1, "{answers:?}");
+}
+
+#[tokio::test]
+async fn a_small_result_takes_under_300_bytes() {
+    const RECORDS: usize = 8000;
+    let (server, client) = start().await;
+    let key = |number| format!("{number:036}");
+    for batch in (0..RECORDS).step_by(100) {
+        join_all(
+            (batch..batch + 100).map(async |number| submit(&client.idempotent(key(number)), "sixteen bytes ok").await),
+        )
+        .await;
+    }
+    client.shutdown().await;
+    // The fence counters are bounded by the number of slots, and not by the number of records.
+    server
+        .run(&["EVAL", "for _, key in ipairs(redis.call('KEYS', '*}:fence')) do redis.call('DEL', key) end", "0"])
+        .await;
+    let used = async || server.info("used_memory").await.unwrap().parse::<usize>().unwrap();
+    let with_records = used().await;
+    server.run(&["FLUSHALL", "SYNC"]).await;
+    let each = (with_records - used().await) / RECORDS;
+    println!("{each} bytes for each record");
+    assert!((100..300).contains(&each), "{each} bytes for each record");
+}
+
+#[tokio::test]
+async fn the_first_result_is_stored_by_a_server_that_has_too_many_clients() {
+    for size in [10, 100_000] {
+        let server = Server::start().await.unwrap();
+        let form = Client::connect(server.url()).await.unwrap().idempotent("form");
+        let (work, result, mut admin) = (running(&form).await, "x".repeat(size), server.connection().await);
+        redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec_async(&mut admin).await.unwrap();
+        assert!(work.finish(&result).await.unwrap().unwrap() == Ran(result.clone()));
+        let mut stored_size = redis::cmd("HSTRLEN");
+        stored_size.arg("lock:__redlatch:{21505}:idempotent:form").arg("body");
+        eventually("the result is stored", async || stored_size.query_async(&mut admin).await == Ok(size)).await;
     }
 }

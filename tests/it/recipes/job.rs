@@ -1,9 +1,10 @@
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use redlatch::recipes::Job;
 use test_support::millis;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::*;
 
@@ -17,7 +18,7 @@ fn tick(number: u64) -> SystemTime {
 }
 
 pub(super) async fn runs(job: &Job, number: u64) -> bool {
-    soon("a tick", job.run_tick(tick(number), |_| async {})).await.unwrap().is_some()
+    soon("a tick", job.run_tick(tick(number), |_| async {})).await.unwrap().into_output().is_some()
 }
 
 #[tokio::test]
@@ -35,7 +36,7 @@ async fn five_skewed_replicas_run_each_tick_once_however_short_or_long() {
                 sleep(if number % 5 == 0 { 3 * PERIOD } else { Duration::ZERO }).await;
                 url.run(&["DECR", "running"]).await;
             };
-            job.run_tick(tick(number), work).await.unwrap();
+            let _ = job.run_tick(tick(number), work).await.unwrap();
             sleep(PERIOD).await;
         }
         return;
@@ -113,4 +114,25 @@ async fn the_record_is_bounded_and_dropped_ticks_stay_taken() {
     assert!(!runs(&job, 2).await && !runs(&job, 20).await && !runs(&job, 22).await);
     assert!(runs(&job, 23).await);
     assert!(!runs(&job, 22).await && !runs(&job, 23).await);
+}
+
+#[tokio::test]
+async fn a_tick_that_is_offered_while_redis_stalls_runs_once() {
+    // A replica either tries again after an error, or gives each try only a second.
+    for patience in [Duration::MAX, secs(1)] {
+        let server = Server::builder().process().start().await.unwrap();
+        let jobs = join_all([(); 3].map(async |()| Client::connect(server.url()).await.unwrap().job("report"))).await;
+        join_all(jobs.iter().map(|job| runs(job, 1))).await;
+        server.pause().await.unwrap();
+        let runs = AtomicU32::new(0);
+        let offer = async |job: &Job| {
+            let work = async |_| runs.fetch_add(1, SeqCst);
+            while !matches!(timeout(patience, job.run_tick(tick(2), work)).await, Ok(Ok(_))) {}
+        };
+        tokio::join!(soon("every replica is answered", join_all(jobs.iter().map(offer))), async {
+            sleep(secs(3)).await;
+            server.resume().await.unwrap();
+        });
+        assert_eq!(runs.load(SeqCst), 1, "with a patience of {patience:?}");
+    }
 }

@@ -49,8 +49,13 @@ impl App {
                 }
                 _ => {}
             }
-            let headers =
-                AppendHeaders([("link", "</a:1>"), ("link", "</b>"), ("empty", ""), ("keep-alive", "timeout=5")]);
+            let headers = AppendHeaders([
+                ("link", "</a:1>"),
+                ("link", "</b>"),
+                ("empty", ""),
+                ("keep-alive", "timeout=5"),
+                ("set-cookie", "session=s3cret"),
+            ]);
             (StatusCode::CREATED, headers, format!("run {run}\n\n{body}")).into_response()
         };
         let address = http::serve(axum::Router::new().fallback(handler).layer(options(layer))).await;
@@ -169,7 +174,7 @@ async fn a_handler_that_loses_its_lease_is_stopped() {
     app.has_run(1).await;
     app.server.run(&["FLUSHALL"]).await;
     let answer = http::answer(connection).await;
-    assert!(answer.status == 503 && answer.body.contains("interrupted"), "{answer:?}");
+    assert!(answer.status == 500 && answer.body.contains("#interrupted"), "{answer:?}");
 }
 
 #[tokio::test]
@@ -181,7 +186,7 @@ async fn a_response_too_large_to_keep_reaches_the_first_caller_whole() {
 }
 
 #[tokio::test]
-async fn failures_are_replayed_unless_keep_if_or_a_panic_frees_the_key() {
+async fn a_failure_is_replayed_unless_keep_if_frees_the_key_and_a_panic_never_frees_it() {
     let keeping = App::start(|layer| layer).await;
     let freeing = App::start(|layer| layer.keep_if(|status| status.is_success())).await;
     for (app, second) in [(keeping, "1"), (freeing, "2")] {
@@ -192,7 +197,12 @@ async fn failures_are_replayed_unless_keep_if_or_a_panic_frees_the_key() {
     let app = App::start(|layer| layer.ttl(secs(600))).await;
     let _connection = http::send(app.address, "POST /orders", &ADA, "panic").await;
     app.has_run(1).await;
-    assert_eq!(app.settled("panic").await.body, "run 2\n\npanic");
+    let again = app.settled("panic").await;
+    assert!(
+        again.status == 500 && again.body.contains("#interrupted") && !again.head.contains("retry-after"),
+        "{again:?}"
+    );
+    assert_eq!(app.runs.load(SeqCst), 1);
 }
 
 #[tokio::test]
@@ -234,4 +244,38 @@ async fn a_handler_that_is_overloaded_is_answered_with_503_and_not_recorded() {
     assert!(refused.status == 503 && refused.head.contains("retry-after: 1"), "{refused:?}");
     let retried = app.post(&ADA, "busy").await;
     assert!(retried.status == 201 && !retried.is_replay(), "{retried:?}");
+}
+
+#[tokio::test]
+async fn a_cookie_is_neither_stored_nor_replayed() {
+    let app = App::start(|layer| layer).await;
+    assert!(app.post(&ADA, "").await.head.contains("s3cret"));
+    let repeat = app.post(&ADA, "").await;
+    assert!(repeat.is_replay() && !repeat.head.contains("set-cookie"), "{repeat:?}");
+    let stored: String = app.server.query(&["HGET", &app.server.keys("*}:http:*").await[0], "body"]).await;
+    assert!(stored.starts_with("201") && !stored.contains("s3cret"), "{stored}");
+}
+
+#[tokio::test]
+async fn one_host_is_never_replayed_the_answer_of_another() {
+    let app = App::start(|layer| layer).await;
+    for (key, (first, second, status)) in [
+        ("Host: a.example", "Host: b.example", 422),
+        ("Host: 10.0.0.1", "Host: b.example", 422),
+        ("Host: a.example", "Host: 10.0.0.1", 422),
+        ("Host: app\r\nX-Forwarded-Host: a.example", "Host: app\r\nX-Forwarded-Host: b.example", 422),
+        ("Host: app\r\nForwarded: for=x;host=a.example", "Host: app\r\nForwarded: for=x;host=b.example", 422),
+        ("Host: a.example", "Host: b.example\r\nX-Forwarded-Host: a.example", 422),
+        ("Host: a.example", "Host: A.Example.:8080", 201),
+        ("Host: a.example", "Host: 10.0.0.1\r\nX-Forwarded-Host: a.example", 201),
+        ("Host: 10.0.0.1:3000", "Host: [::1]:3001", 201),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let key = format!("Idempotency-Key: {key}");
+        assert_eq!(app.post(&[ADA[0], &key, first], "").await.status, 201);
+        let answer = app.post(&[ADA[0], &key, second], "").await;
+        assert_eq!((answer.status, answer.is_replay()), (status, status == 201), "{first} and then {second}");
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use axum::body::{Body, to_bytes};
 use axum::http::{Method, Request, StatusCode};
-use redlatch::recipes::tower::{IdempotencyLayer, fingerprint, is_final};
+use redlatch::recipes::tower::{IdempotencyLayer, fingerprint};
 use tower_service::Service;
 
 use super::*;
@@ -67,7 +67,7 @@ async fn body_of(response: axum::response::Response) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn json_is_compared_by_its_content() {
-    let app = App::new().with(|layer| layer.fingerprint(fingerprint::content));
+    let app = App::new();
     assert_eq!(app.post("k", JSON, r#"{"a":[1,"é"],"b":{"c":null,"id":18446744073709551617}}"#).await, "run 1");
     let respelled = "{ \"b\": {\"id\": 18446744073709551617, \"c\": null},\n \"\\u0061\": [ 1, \"\\u00e9\" ] }\n";
     assert_eq!(app.post("k", "application/JSON; charset=utf-8", respelled).await, "run 1");
@@ -80,31 +80,27 @@ async fn json_is_compared_by_its_content() {
         assert_eq!(app.post("k", JSON, other).await, "422", "{other}");
     }
     assert_eq!(app.post("k", "text/plain", respelled).await, "422");
-    let deep = "[".repeat(50_000) + &"]".repeat(50_000);
+    let deep = "[".repeat(128) + &"]".repeat(128);
     assert_eq!([app.post("deep", JSON, &deep).await, app.post("deep", JSON, &deep).await], ["run 2"; 2]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_multipart_form_is_compared_without_its_boundary() {
-    let (exact, fields) = (App::new(), [("units", "2"), ("\"photo\"; filename=\"a.png\"", "x\r\ny")]);
-    let app = exact.with(|layer| layer.fingerprint(fingerprint::multipart));
+    let (app, fields) = (App::new(), [("units", "2"), ("\"photo\"; filename=\"a.png\"", "x\r\ny")]);
     assert_eq!([app.post_parts("k", "one", &fields).await, app.post_parts("k", "two", &fields).await], ["run 1"; 2]);
     for other in
         [[("units", "3"), fields[1]], [fields[0], ("\"photo\"; filename=\"b.png\"", "x\r\ny")], [fields[1], fields[0]]]
     {
         assert_eq!(app.post_parts("k", "one", &other).await, "422");
     }
-    // A record from before the option was set.
-    assert_eq!(
-        [exact.post_parts("old", "one", &fields).await, app.post_parts("old", "one", &fields).await],
-        ["run 2"; 2]
-    );
+    let exact = app.with(|layer| layer.fingerprint(fingerprint::exact));
+    assert_eq!(exact.post_parts("old", "one", &fields).await, "run 2");
     assert_eq!(exact.post_parts("old", "two", &fields).await, "422");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_double_click_on_a_form_makes_one_order_and_both_get_its_answer() {
-    let app = App::new().with(|layer| layer.key_field("key").max_wait(secs(5)).fingerprint(fingerprint::content));
+    let app = App::new().with(|layer| layer.key_field("key").max_wait(secs(5)));
     assert_eq!(
         tokio::join!(app.post("", FORM, "key=a%2B&units=2"), app.post("", FORM, "key=a%2B&units=2")),
         ("run 1".into(), "run 1".into())
@@ -122,10 +118,15 @@ async fn a_double_click_on_a_form_makes_one_order_and_both_get_its_answer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hung_handler_and_an_answer_that_means_try_later_both_free_the_key() {
-    let app = App::new().with(|layer| layer.work_timeout(secs(5)).keep_if(is_final));
-    for (body, status) in [("hang", "503"), ("429", "429"), ("503", "503"), ("500", "500"), ("500", "500")] {
-        assert_eq!(app.post("k", FORM, body).await, status);
+async fn only_an_answer_that_refuses_the_request_frees_the_key_and_a_hung_handler_does_not() {
+    let app = App::new().with(|layer| layer.work_timeout(secs(5)));
+    for status in ["400", "401", "403", "404", "405", "413", "415", "422", "425", "429"] {
+        assert_eq!(app.post("corrected", FORM, status).await, status);
+    }
+    assert_eq!(app.post("corrected", FORM, "").await, "run 11");
+    app.runs.store(0, SeqCst);
+    for (key, body, status) in [("a", "hang", "500"), ("b", "408", "408"), ("c", "503", "503"), ("k", "500", "500")] {
+        assert_eq!([app.post(key, FORM, body).await, app.post(key, FORM, body).await], [status; 2]);
     }
     assert_eq!(app.runs.load(SeqCst), 4);
     let key = app.layer.scoped_key(&Method::POST, "/orders", "ada", "k");

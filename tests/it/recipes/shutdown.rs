@@ -47,7 +47,7 @@ async fn a_submission_a_load_and_a_tick_finish_during_a_shutdown(store: Store) {
 
     let client = connect(&server.url()).await;
     let ran = client.job("report").run_tick(SystemTime::now(), |_| work(client.clone())).await;
-    assert_eq!(ran.unwrap().unwrap().unwrap(), "done");
+    assert_eq!(ran.unwrap().into_output().unwrap().unwrap(), "done");
     soon("the shutdown ends", client.shutdown()).await;
 }
 

@@ -14,7 +14,8 @@ use super::idempotent::submit;
 use super::job::runs;
 use super::*;
 
-const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+/// In base64.
+const SHA256_OF_ABC: &str = "ungWv48Bz-pBQUDeXa4iI7ADYaOWF3qctBD_YfIAFa0";
 
 async fn only_key(server: &Server, pattern: &str) -> String {
     let [key] = server.keys(pattern).await.try_into().unwrap();
@@ -43,7 +44,7 @@ async fn one_text_names_a_different_thing_in_each_recipe_in_format_version_1() {
     assert!(cached["head"].strip_prefix("rl1 value ").unwrap().parse::<u64>().is_ok());
     assert_eq!(cached["body"], "page");
     let kept = fields(&server, "lock:__redlatch:{*}:idempotent:k").await;
-    assert_eq!((&*kept["head"], &*kept["body"]), (&*format!("rl1 kept {SHA256_OF_ABC}"), "order"));
+    assert_eq!((&*kept["head"], &*kept["body"]), (&*format!("rl1 done {SHA256_OF_ABC}"), "order"));
     assert_eq!(fields(&server, "lock:__redlatch:{*}:fenced:k").await["head"], "rl1 0000000000000005");
     let job = only_key(&server, "lock:__redlatch:{*}:job:k").await;
     assert_eq!(slot_of(&job), slot_of("lock:__redlatch:job:k"));

@@ -42,15 +42,18 @@ pub async fn never_runs(_: Lease) -> Result<String, Infallible> {
     panic!("the work ran, though its result was stored")
 }
 
-/// Sends one fixed request through the tower layer, to a handler that answers with `body`.
-pub async fn post_order(client: &Client, body: &'static str) -> Response<String> {
+/// Sends a request with a fixed key through the tower layer, to a handler that answers with `body`.
+pub async fn post(client: &Client, content_type: &str, sent: &'static str, body: &'static str) -> Response<String> {
     let handler = move || async move {
         let head = Response::builder().status(201).header("location", "/orders/7").header("keep-alive", "timeout=5");
         head.body(Body::from(body)).unwrap()
     };
     let layer = IdempotencyLayer::new(client.clone(), |_| Some("ada")).scope("shop").keep_for(hours(5));
-    let request = Request::post("/orders?gift=1").header("idempotency-key", "k-1").header("content-type", "text/plain");
-    let response = layer.layer(handler.into_service()).call(request.body(Body::from("one book")).unwrap()).await;
+    let request = Request::post("/orders?gift=1")
+        .header("idempotency-key", "k-1")
+        .header("content-type", content_type)
+        .header("host", "shop.example");
+    let response = layer.layer(handler.into_service()).call(request.body(Body::from(sent)).unwrap()).await;
     let (head, body) = response.unwrap().into_parts();
     let body = to_bytes(Body::new(body), usize::MAX).await.unwrap();
     Response::from_parts(head, String::from_utf8(body.into()).unwrap())

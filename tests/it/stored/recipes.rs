@@ -9,7 +9,7 @@ use redlatch::recipes::{Bytes, Json, Progress, Writes};
 use redlatch::{ErrorKind, Fence};
 use test_support::{Raw, millis, soon};
 
-use super::fixtures::{gives, hours, never_runs, post_order};
+use super::fixtures::{gives, hours, never_runs, post};
 use super::{FENCE, OLD, Planted};
 
 const PAGE: &str = "lock:__redlatch:{15219}:cache:page";
@@ -67,7 +67,7 @@ async fn a_response_is_replayed() {
     let head = "rl1 kept 6cef415b54ae8a49883cbce2044f934b33dd215e4845caddf6248f85f5e90203";
     let old =
         Planted::start(&[&["HSET", record, "head", head, "body", "202\nlocation:/orders/1\n\nlong\n\nago"]]).await;
-    let response = post_order(&old.client, "placed again").await;
+    let response = post(&old.client, "text/plain", "one book", "placed again").await;
     assert_eq!((response.status().as_u16(), &**response.body()), (202, "long\n\nago"));
     assert_eq!(response.headers()["location"], "/orders/1");
     assert_eq!(response.headers()["idempotent-replayed"], "true");
@@ -95,7 +95,8 @@ async fn ticks_stay_taken() {
     ])
     .await;
     let job = old.client.job("report");
-    let runs = async |tick| job.run_tick(UNIX_EPOCH + millis(tick), |_| async {}).await.unwrap().is_some();
+    let runs =
+        async |tick| job.run_tick(UNIX_EPOCH + millis(tick), |_| async {}).await.unwrap().into_output().is_some();
     assert!(!runs(1_700_000_000_000).await && !runs(1_599_999_999_999).await);
     assert!(runs(1_650_000_000_000).await);
 
@@ -199,4 +200,15 @@ async fn a_fenced_value_that_was_only_stamped_has_no_value() {
     let log = old.client.fenced("log");
     assert_eq!(log.peek::<String>().await.unwrap(), None);
     assert_eq!(log.write(Fence::try_from(40_u64).unwrap(), &()).await.unwrap_err().kind(), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_response_with_a_cookie_or_under_the_content_fingerprint_is_replayed() {
+    let record = "lock:__redlatch:{9820}:http:ba6b3f7190d14f131a333e2db23e8f2c392f76cd8239abf6272dea84894ebf6b";
+    // This is the SHA-256 of the fingerprint of the JSON in `the_fingerprints_stay_the_same`.
+    let head = "rl1 kept d72466be51b42cfe85776078760ad737e10fddb76e3c85b2399b1dfe10a8dc18";
+    let old = Planted::start(&[&["HSET", record, "head", head, "body", "201\nset-cookie:session=old\n\nplaced"]]).await;
+    let response = post(&old.client, "application/json", r#"{"a":[1.50,"é\n"],"b":null}"#, "placed again").await;
+    assert_eq!((response.status().as_u16(), &**response.body()), (201, "placed"));
+    assert!(!response.headers().contains_key("set-cookie"));
 }

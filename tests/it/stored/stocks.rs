@@ -74,7 +74,7 @@ async fn records_lose_the_expiries_that_they_had_by_default_when_they_are_used()
     }
     assert_eq!(reserve("third").await, Reserved);
     assert_eq!(old.client.fenced("log").read::<String>(41_u64.try_into().unwrap()).await.unwrap().unwrap(), "a line");
-    assert!(old.client.job("report").claim_tick(std::time::SystemTime::now()).await.unwrap());
+    assert!(crate::untuned::offer_tick(&old.client, "report", std::time::SystemTime::now()).await.unwrap());
     for key in [stock, index, value, job] {
         assert_eq!(time_left(key).await, -1, "{key}");
     }

@@ -149,6 +149,6 @@ async fn every_counter_exists_at_zero_once_a_client_is_made() {
     }
     expect("cache_reads_total outcome", "local_hit hit miss stale");
     expect("cache_loads_total outcome", "loaded failed timed_out lost");
-    expect("submissions_total outcome", "ran replayed in_progress mismatch failed error");
+    expect("submissions_total outcome", "ran replayed in_progress mismatch interrupted failed error");
     assert_eq!(series(&recorder), expected.iter().map(|name| (format!("redlatch_{name}"), vec![0.0])).collect());
 }

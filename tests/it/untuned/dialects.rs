@@ -81,7 +81,7 @@ async fn everything_works(url: &str) {
     assert_eq!(rival.stock("sku").reserve("second", "bob", 1).await.unwrap(), Reservation::SoldOut);
     assert!(submits(&client, "form").await && !submits(&rival, "form").await);
     assert_eq!([cached(&client, "page", "first").await, cached(&rival, "page", "second").await], ["first"; 2]);
-    assert!(client.job("report").claim_tick(std::time::SystemTime::now()).await.unwrap());
+    assert!(offer_tick(&client, "report", std::time::SystemTime::now()).await.unwrap());
     assert_eq!(client.health().await.state, State::Ready);
 }
 

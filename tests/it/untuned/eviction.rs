@@ -50,7 +50,7 @@ async fn nothing_is_evicted(topology: Topology, policy: &str) {
         assert_eq!(stock.confirm("sold").await.unwrap(), Reservation::Confirmed);
         assert_eq!(stock.hold_for(millis(100)).reserve("abandoned", "bob", 1).await.unwrap(), Reservation::Reserved);
         client.fenced(&name).write(fence, &name).await.unwrap();
-        assert!(submits(&client, &name).await && client.job(&name).claim_tick(tick).await.unwrap());
+        assert!(submits(&client, &name).await && offer_tick(&client, &name, tick).await.unwrap());
     }
     flood(&deployment, &client).await;
     assert_ne!(deployment.servers()[0].info("evicted_keys").await.unwrap(), "0");
@@ -63,7 +63,7 @@ async fn nothing_is_evicted(topology: Topology, policy: &str) {
         assert_eq!(stock.reserve("late", "cy", 1).await.unwrap(), Reservation::Reserved);
         assert_eq!(stock.reserve("too late", "di", 1).await.unwrap(), Reservation::SoldOut);
         assert_eq!(rival.fenced(&name).peek().await.unwrap(), Some(name.clone()));
-        assert!(!submits(&rival, &name).await && !rival.job(&name).claim_tick(tick).await.unwrap());
+        assert!(!submits(&rival, &name).await && !offer_tick(&rival, &name, tick).await.unwrap());
     }
     holdings.are_kept_from(&rival).await;
 }
@@ -164,7 +164,7 @@ async fn a_server_that_may_evict_any_key_has_only_the_cache() {
         client.semaphore("job", 2).try_lock().await.unwrap_err(),
         client.stock("sku").create(1).await.unwrap_err(),
         client.idempotent("form").run(|_| async { Ok::<_, Infallible>(()) }).await.unwrap_err(),
-        client.job("report").claim_tick(UNIX_EPOCH).await.unwrap_err(),
+        offer_tick(&client, "report", UNIX_EPOCH).await.unwrap_err(),
         client.fenced("value").write(1_u64.try_into().unwrap(), &()).await.unwrap_err(),
     ];
     for (error, words) in

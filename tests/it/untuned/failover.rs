@@ -36,7 +36,7 @@ impl Books {
         let id = format!("{TAG}{trade}-{number}");
         match trade {
             0 => {
-                let claimed = client.job(TAG).claim_tick(UNIX_EPOCH + secs(number)).await?;
+                let claimed = offer_tick(client, TAG, UNIX_EPOCH + secs(number)).await?;
                 self.ticks.lock().extend(claimed.then_some(number));
             }
             1 => {
@@ -99,7 +99,7 @@ impl Books {
             assert!(!submits(auditor, &key).await, "{key} ran twice");
         }
         for tick in self.ticks.into_inner() {
-            assert!(!auditor.job(TAG).claim_tick(UNIX_EPOCH + secs(tick)).await.unwrap(), "{tick} ran twice");
+            assert!(!offer_tick(auditor, TAG, UNIX_EPOCH + secs(tick)).await.unwrap(), "{tick} ran twice");
         }
         let value: String = auditor.fenced(TAG).peek().await.unwrap().unwrap();
         assert!(value.parse::<u64>().unwrap() >= self.written.into_inner());

@@ -59,3 +59,8 @@ async fn cut_link(replica: &Server) {
     replica.run(&["CONFIG", "SET", "masterauth", "wrong"]).await;
     replica.run(&["CLIENT", "KILL", "TYPE", "master"]).await;
 }
+
+/// Whether this call was given the tick.
+pub async fn offer_tick(client: &Client, job: &str, tick: std::time::SystemTime) -> redlatch::Result<bool> {
+    Ok(client.job(job).run_tick(tick, |_| async {}).await? != redlatch::recipes::TickOutcome::TakenElsewhere)
+}

@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_millis(1500);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Crowd {
+    /// Each buyer pays once in a sale, so its name serves as the key.
+    sku: String,
     http: Client<HttpConnector, Full<Bytes>>,
     /// Each comes with whether it has refused a connection.
     instances: Vec<(SocketAddr, AtomicBool)>,
@@ -43,10 +45,11 @@ pub struct Told {
 }
 
 impl Crowd {
-    pub fn new(instances: impl Iterator<Item = SocketAddr>) -> Self {
+    pub fn new(sku: &str, instances: impl Iterator<Item = SocketAddr>) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         Self {
+            sku: sku.into(),
             http: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(CONNECTIONS / 2).build(connector),
             instances: instances.map(|address| (address, AtomicBool::new(false))).collect(),
             connections: Semaphore::new(CONNECTIONS),
@@ -84,7 +87,7 @@ impl Crowd {
             let request = Request::post(format!("http://{address}/{path}"))
                 .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
                 .header("x-buyer", buyer)
-                .header("idempotency-key", "1")
+                .header("idempotency-key", &self.sku)
                 .body(Full::from(form))?;
             let exchange = async {
                 let response = self.http.request(request).await.inspect_err(|error| {

@@ -30,7 +30,7 @@ pub async fn run(servers: Servers, options: &Options) -> Result<()> {
     let mut running = try_join_all((0..instances).map(|_| Instance::start(&sku, hold))).await?;
     println!("{instances} instances, {buyers} buyers at once, {units} units, held for {hold} s each");
 
-    let crowd = Arc::new(Crowd::new(running.iter().map(|instance| instance.address)));
+    let crowd = Arc::new(Crowd::new(&sku, running.iter().map(|instance| instance.address)));
     let visits = JoinSet::from_iter((0..buyers).map(|buyer| crowd.clone().visit(buyer))).join_all();
     let accidents = async {
         let expected = buyers.min(units) as usize;

@@ -18,7 +18,7 @@ use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{Router, post};
-use redlatch::recipes::tower::{IdempotencyLayer, is_final};
+use redlatch::recipes::tower::IdempotencyLayer;
 use redlatch::recipes::{Batcher, BoxError, Reservation, Stock};
 use redlatch::{Client, ErrorKind};
 use serde::Deserialize;
@@ -63,11 +63,9 @@ pub async fn routes(Servers { redis, database }: Servers, sku: &str, hold_for: D
         let database = database.clone();
         async move { database.place(&sku, &orders, lease.fence()).await }
     });
-    let once = IdempotencyLayer::new(redis, |request| buyer_of(&request.headers).ok())
-        .scope(sku)
-        .required(true)
-        .keep_if(is_final)
-        .work_timeout(Duration::from_secs(10));
+    // Each step of a payment is safe to repeat, so a retry may finish what an instance that died had begun.
+    let once =
+        IdempotencyLayer::new(redis, |request| buyer_of(&request.headers).ok()).required(true).rerun_if_interrupted();
     Ok(Router::new().route("/reservations", post(reserve)).route("/payments", post(pay).layer(once)).with_state(Sale {
         sku: sku.into(),
         stock,

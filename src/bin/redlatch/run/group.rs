@@ -15,6 +15,7 @@ use nix::unistd::{Pid, getpgrp};
 use redlatch::Fence;
 use tokio::signal::unix::{self, SignalKind};
 
+use super::descendants::{self, Descendants};
 use super::kill_switch::KillSwitch;
 use super::supervisor::Ending;
 use super::terminal::Terminal;
@@ -24,6 +25,7 @@ use crate::exit::{self, Failure};
 pub struct CommandGroup {
     /// Also the process id of the command, which leads it.
     group: Pid,
+    pub descendants: Descendants,
     kill_switch: KillSwitch,
     /// Until then there is only the starter, which waits.
     has_go_ahead: bool,
@@ -35,7 +37,7 @@ pub struct CommandGroup {
     suspension: Suspension,
     /// An INT has been passed on, so the terminal did not send it to the command alone.
     interrupt_passed: bool,
-    /// How the command itself ended. Others in its group may live on.
+    /// How the command itself ended. Its descendants may live on.
     pub ending: Option<Ending>,
 }
 
@@ -58,19 +60,22 @@ impl CommandGroup {
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_child_subreaper(true);
         let children = unix::signal(SignalKind::child())?;
-        let kill_switch = KillSwitch::start()?;
+        let mark = descendants::new_mark();
+        let kill_switch = KillSwitch::start(&mark)?;
         let terminal = Terminal::open();
         let has_terminal =
             terminal.as_ref().is_some_and(Terminal::is_ours) && io::stdin().is_terminal() && io::stdout().is_terminal();
         let mut command = starter::command(words, has_terminal)?;
-        command.env("REDLATCH_NAME", name);
+        command.env("REDLATCH_NAME", name).env(&mark, "1");
         match fence {
             Some(fence) => command.env("REDLATCH_FENCE", fence.to_string()),
             // It would be the fence of an outer `run`.
             None => command.env_remove("REDLATCH_FENCE"),
         };
+        let group = Pid::from_raw(command.spawn()?.id().cast_signed());
         Ok(Self {
-            group: Pid::from_raw(command.spawn()?.id().cast_signed()),
+            group,
+            descendants: Descendants { group, supervisor: Pid::this(), kill_switch: kill_switch.process, mark },
             kill_switch,
             has_go_ahead: false,
             children,
@@ -83,11 +88,11 @@ impl CommandGroup {
         })
     }
 
-    pub fn signal(&self, signal: Signal) {
+    fn signal(&self, signal: Signal) {
         let _ = killpg(self.group, signal);
     }
 
-    /// The group is killed at `deadline`, whatever becomes of this process.
+    /// The command and its descendants are killed at `deadline`, whatever becomes of this process.
     pub fn end_by(&mut self, deadline: Instant) {
         self.kill_switch.kill_at(self.group, deadline);
     }
@@ -110,7 +115,11 @@ impl CommandGroup {
             (Signal::SIGINT, _) => self.interrupt_passed = true,
             _ => {}
         }
-        self.signal(signal);
+        match signal {
+            // These ask for the whole job to end. The others are for the group, as they would be from a terminal.
+            Signal::SIGTERM | Signal::SIGHUP => self.descendants.signal(signal),
+            _ => self.signal(signal),
+        }
         if self.needs_terminal && signal != Signal::SIGWINCH {
             // It cannot act on the signal while it is stopped.
             self.needs_terminal = false;
@@ -142,9 +151,11 @@ impl CommandGroup {
         }
     }
 
-    /// Whether the command and everything else in its group have ended.
+    /// Whether the command and all its descendants have ended.
     pub fn is_gone(&self) -> bool {
-        self.ending.is_some() && killpg(self.group, None) == Err(Errno::ESRCH)
+        self.ending.is_some()
+            && killpg(self.group, None) == Err(Errno::ESRCH)
+            && self.descendants.outside_the_group().is_empty()
     }
 
     fn reap_orphans(&self) {

@@ -1,34 +1,39 @@
-//! A helper that kills the command's process group if the supervisor cannot.
+//! A helper that kills the command and its descendants if the supervisor cannot.
 //!
 //! The supervisor keeps sending it lines of `<group> <deadline>`. If a deadline
 //! passes, the supervisor is stopped or stuck; if the pipe closes, it is dead.
 //! The kill switch has its own process group and inherits blocked signals, so what
 //! is aimed at the other two does not reach it.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{ChildStdin, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, killpg};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
-use crate::exit::Outcome;
+use super::descendants::Descendants;
+use crate::exit::{self, Failure, Outcome};
 
 pub const ROLE: &str = "__kill_switch";
 const DISMISSED: &str = "dismissed";
 
-pub struct KillSwitch(ChildStdin);
+pub struct KillSwitch {
+    pub process: Pid,
+    orders: ChildStdin,
+}
 
 impl KillSwitch {
-    pub fn start() -> io::Result<Self> {
+    /// `mark` names the variable that the command's descendants inherit.
+    pub fn start(mark: &str) -> io::Result<Self> {
         let mut command = super::helper_command(ROLE)?;
-        command.stdin(Stdio::piped());
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        let orders = command.spawn()?.stdin.take();
-        Ok(Self(orders.ok_or(io::ErrorKind::BrokenPipe)?))
+        command.args([&Pid::this().to_string(), mark]).stdin(Stdio::piped());
+        let mut helper = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let orders = helper.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Self { process: Pid::from_raw(helper.id().cast_signed()), orders })
     }
 
     pub fn kill_at(&mut self, group: Pid, deadline: Instant) {
@@ -42,7 +47,7 @@ impl KillSwitch {
     }
 
     fn tell(&mut self, order: &str) {
-        let _ = self.0.write_all(format!("{order}\n").as_bytes());
+        let _ = self.orders.write_all(format!("{order}\n").as_bytes());
     }
 }
 
@@ -59,7 +64,11 @@ fn parse(order: &str) -> Option<(Pid, Duration)> {
     Some((Pid::from_raw(group), deadline))
 }
 
-pub fn main() -> Outcome {
+pub fn main(args: impl Iterator<Item = OsString>) -> Outcome {
+    let mut args = args.filter_map(|arg| arg.into_string().ok());
+    let (Some(Ok(supervisor)), Some(mark)) = (args.next().map(|id| id.parse().map(Pid::from_raw)), args.next()) else {
+        return Err(Failure::new(exit::USAGE, "this is a helper of `run`"));
+    };
     let (sender, orders) = mpsc::channel();
     thread::spawn(move || {
         let mut lines = io::stdin().lines().map_while(Result::ok);
@@ -70,7 +79,7 @@ pub fn main() -> Outcome {
         match orders.recv_timeout(deadline.saturating_sub(shared_clock())) {
             Ok(next) => order = next,
             Err(_) => {
-                let _ = killpg(group, Signal::SIGKILL);
+                Descendants { group, supervisor, kill_switch: Pid::this(), mark }.kill();
                 break;
             }
         }

@@ -1,12 +1,14 @@
 //! `redlatch run`: a command that runs only while a lock is held.
 //!
 //! Three processes take part. This one holds the lock and [supervises](supervisor)
-//! the command, which leads a process group of its own. The [kill switch] kills that
-//! group if this process cannot, because it was itself killed or stopped.
+//! the command, which leads a process group of its own. The [kill switch] kills it and
+//! its descendants if this process cannot, because it was itself killed or stopped.
 
+mod descendants;
 mod every;
 mod group;
 mod kill_switch;
+mod program;
 mod signals;
 mod starter;
 mod supervisor;
@@ -19,25 +21,27 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use redlatch::kind::Kind;
-use redlatch::{Client, Fence, Guard, Lock};
+use redlatch::{Client, ErrorKind, Fence, Guard, Lock};
 
 use self::group::CommandGroup;
 use self::signals::Signals;
 use self::supervisor::{Ending, Timing};
 use crate::args::Run;
+use crate::duration;
 use crate::exit::{self, Failure, Outcome};
 use crate::output::complain;
 use crate::table::holders_in_brief;
 
 /// A shorter wait is not worth a message.
 const NOTICEABLE_WAIT: Duration = Duration::from_millis(200);
+const OUTAGE_WAIT: Duration = Duration::from_secs(30);
 const LABEL_BYTES: usize = 256;
 
 /// Does the work of a helper process, if this is one.
 pub fn helper() -> Option<Outcome> {
     let mut args = std::env::args_os().skip(1);
     match args.next()?.to_str()? {
-        kill_switch::ROLE => Some(kill_switch::main()),
+        kill_switch::ROLE => Some(kill_switch::main(args)),
         starter::ROLE => Some(starter::main(args)),
         _ => None,
     }
@@ -52,6 +56,7 @@ fn helper_command(role: &str) -> io::Result<Command> {
     };
     let mut command = Command::new(program);
     command.arg0("redlatch").arg(role).process_group(0);
+    crate::hidden_urls::withhold_from(&mut command);
     Ok(command)
 }
 
@@ -68,6 +73,7 @@ pub fn run(args: Run) -> Outcome {
     })?;
     Ok(match ending {
         Ending::Exited(code) => code,
+        Ending::TimedOut => exit::TIMED_OUT,
         Ending::Signalled(signal) => 128 + signal as u8,
         Ending::Interrupted => {
             signals::obey(Signal::SIGINT);
@@ -119,12 +125,19 @@ impl Session<'_> {
         let Some(guard) = guard else {
             return Ok(self.busy().await);
         };
-        let Run { command, name, ttl, grace, .. } = args;
+        let Run { command, name, ttl, grace, timeout, .. } = args;
         let job = CommandGroup::start(command, name, fence_of(&guard))?;
-        let ending = supervisor::supervise(job, guard.lease(), Timing::new(*ttl, *grace), &mut self.signals).await;
+        let ending =
+            supervisor::supervise(job, guard.lease(), Timing::new(*ttl, *grace, *timeout), &mut self.signals).await;
         let ending = ending.map_err(|why| {
             Failure::new(exit::LOST, format!("the lock {name:?} was lost, so the command was stopped: {why}"))
         })?;
+        if let (Ending::TimedOut, Some(limit)) = (ending, timeout) {
+            complain(format!(
+                "the command was stopped, since it ran for longer than the --timeout of {}",
+                duration::show(*limit)
+            ));
+        }
         if let Err(error) = guard.release().await {
             complain(format!("the command has ended, but {error}"));
         }
@@ -150,7 +163,12 @@ async fn acquire<K: Kind>(client: &Client, lock: Lock<K>, args: &Run) -> redlatc
     let lock = lock.min_hold(args.min_hold.unwrap_or_default());
     let lock = if args.fair { lock.fair() } else { lock };
     // A first try fails at once if Redis is down, where a wait would ride that out.
-    let mut guard = lock.try_lock().await?;
+    let mut guard = lock.try_lock().await;
+    if args.every.is_some() && guard.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+        // This call has taken the period, so no other machine would run the command in its place.
+        guard = lock.try_lock_for(OUTAGE_WAIT).await;
+    }
+    let mut guard = guard?;
     let wait = args.wait.unwrap_or(if args.every.is_some() { Duration::ZERO } else { Duration::MAX });
     if guard.is_none() && !args.no_wait && !wait.is_zero() {
         let explained = async {

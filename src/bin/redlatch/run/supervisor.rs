@@ -1,8 +1,8 @@
 //! Keeps the command within the lease.
 //!
 //! A healthy lease never falls much below two thirds of its TTL. If renewals
-//! fail, the group gets TERM when a grace and a margin are left, and KILL when
-//! only the margin is. If Redis refuses a renewal, it gets TERM at once.
+//! fail, the command and its descendants get TERM when a grace and a margin are left, and KILL when
+//! only the margin is. If Redis refuses a renewal, they get TERM at once.
 
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,8 @@ pub enum Ending {
     Signalled(Signal),
     /// By Ctrl-C. A shell script stops only if its command *dies* of that.
     Interrupted,
+    /// The command was stopped after its `--timeout`.
+    TimedOut,
 }
 
 impl Ending {
@@ -44,11 +46,14 @@ pub struct Timing {
     margin: Duration,
     /// How often the kill switch hears of renewals.
     beat: Duration,
+    /// For how long the command may run.
+    timeout: Duration,
 }
 
 impl Timing {
-    pub fn new(ttl: Duration, grace: Duration) -> Self {
+    pub fn new(ttl: Duration, grace: Duration, timeout: Option<Duration>) -> Self {
         Self {
+            timeout: timeout.unwrap_or(Duration::MAX),
             grace: grace.min(ttl / 4),
             margin: (ttl / 10).min(Duration::from_secs(1)),
             beat: (ttl / 10).min(Duration::from_millis(250)),
@@ -56,14 +61,15 @@ impl Timing {
     }
 }
 
-/// Returns when the whole group has ended. The error says why the lock was lost.
+/// Returns when the command and its descendants have ended. The error says why the lock was lost.
 pub async fn supervise<K: Kind>(
     mut job: CommandGroup,
     lease: Lease<K>,
     timing: Timing,
     signals: &mut Signals,
 ) -> Result<Ending, String> {
-    let mut deadline = Instant::now();
+    let began = Instant::now();
+    let mut deadline = began;
     let finished = loop {
         job.attend();
         // The time is read first, so that a pause here makes the deadline sooner.
@@ -73,18 +79,20 @@ pub async fn supervise<K: Kind>(
             job.run_until(deadline);
         }
         let spare = left.saturating_sub(timing.grace + timing.margin);
+        let time_left = timing.timeout.saturating_sub(now - began);
         match job.ending {
             // That was the kill switch, while this process was stopped.
             Some(Ending::Signalled(Signal::SIGKILL)) if spare.is_zero() => break None,
             None if spare.is_zero() => break None,
             Some(ending) => break Some(ending),
+            None if time_left.is_zero() => break Some(Ending::TimedOut),
             None => {}
         }
         tokio::select! {
             () = job.changed() => {}
             signal = signals.next() => job.relay(signal),
             _ = lease.lost() => {}
-            () = sleep_until((now + spare.min(timing.beat)).into()) => {}
+            () = sleep_until((now + spare.min(timing.beat).min(time_left)).into()) => {}
         }
     };
     let outcome = match finished {
@@ -103,11 +111,11 @@ async fn stop(job: &mut CommandGroup, deadline: Instant) {
     }
     job.end_by(deadline);
     if Instant::now() < deadline {
-        job.signal(Signal::SIGTERM);
-        job.signal(Signal::SIGCONT);
+        job.descendants.signal(Signal::SIGTERM);
+        job.descendants.signal(Signal::SIGCONT);
     }
     if !is_gone_by(job, deadline).await {
-        job.signal(Signal::SIGKILL);
+        job.descendants.kill();
         is_gone_by(job, Instant::now() + DYING_TIME).await;
     }
 }

@@ -1,21 +1,10 @@
 //! One script for each step on a record. The files under `lua/recipes` and `lua/stock` say what each does.
 
-use super::script::{Script, lazy, lock_reader, lua, with_copies};
+use super::script::{Script, lazy, lock_reader, lua, on_a_lock, with_copies};
 
 macro_rules! script {
     ($($file:literal),+) => {
         Script::new(lua!("lock/lib/clock", "lock/lib/hold", $($file),+))
-    };
-}
-
-/// The start of a script that looks at a recipe's lock, which it first brings back if it was evicted.
-macro_rules! on_a_lock {
-    () => {
-        concat!(
-            with_copies!(),
-            lazy!("load_revive", lock_reader!(), lua!("eviction/revive"), "return revive\n"),
-            lua!("eviction/prepare"),
-        )
     };
 }
 
@@ -25,7 +14,7 @@ macro_rules! script_on_a_lock {
     };
 }
 
-pub(crate) static READ: Script = script_on_a_lock!("lock/lib/master", "recipes/read");
+pub(crate) static READ: Script = script_on_a_lock!("lock/lib/master", "recipes/lib/snapshot", "recipes/read");
 pub(crate) static CACHE_STORE: Script = script_on_a_lock!(
     "lock/lib/info",
     "recipes/lib/room",
@@ -42,16 +31,7 @@ pub(crate) static CACHE_FAIL: Script = script_on_a_lock!(
     "recipes/lib/announce",
     "recipes/cache_fail"
 );
-pub(crate) static IDEMPOTENT_FORGET: Script = script_on_a_lock!("recipes/lib/record", "recipes/idempotent_forget");
-pub(crate) static IDEMPOTENT_STORE: Script = script_on_a_lock!(
-    "recipes/lib/touch",
-    "recipes/lib/expiry",
-    "recipes/lib/announce",
-    "recipes/lib/run",
-    "recipes/idempotent_store"
-);
 pub(crate) static ELECTED: Script = Script::new(lua!("recipes/lib/announce", "recipes/elected"));
-pub(crate) static TAKE_TICK: Script = script!("recipes/lib/keep", "recipes/take_tick");
 pub(crate) static FENCED: Script = script!("recipes/lib/keep", "recipes/fenced");
 pub(crate) static COMMIT: Script = Script::knowing_server(concat!(
     on_a_lock!(),

@@ -10,16 +10,22 @@ pub(crate) struct Script {
     source: OnceLock<String>,
     /// It starts with `lua/server.lua`, and so takes [one more argument](super::server).
     pub(crate) knows_server: bool,
+    /// It may grant a lock, so it is also given the keys that show a server's grace.
+    pub(crate) grants_locks: bool,
     sha: OnceLock<String>,
 }
 
 impl Script {
     pub(crate) const fn new(text: &'static str) -> Self {
-        Self { text, source: OnceLock::new(), knows_server: false, sha: OnceLock::new() }
+        Self { text, source: OnceLock::new(), knows_server: false, grants_locks: false, sha: OnceLock::new() }
     }
 
     pub(crate) const fn knowing_server(text: &'static str) -> Self {
-        Self { text, source: OnceLock::new(), knows_server: true, sha: OnceLock::new() }
+        Self { text, source: OnceLock::new(), knows_server: true, grants_locks: false, sha: OnceLock::new() }
+    }
+
+    pub(crate) const fn granting_locks(text: &'static str) -> Self {
+        Self { text, source: OnceLock::new(), knows_server: true, grants_locks: true, sha: OnceLock::new() }
     }
 
     /// The script as it is sent, without its comments and indentation. Those are half of it, and a connection keeps a buffer
@@ -76,8 +82,20 @@ macro_rules! with_copies {
 }
 pub(crate) use with_copies;
 
+/// The start of a script that looks at a recipe's lock, which it first brings back if it was evicted.
+macro_rules! on_a_lock {
+    () => {
+        concat!(
+            with_copies!(),
+            lazy!("load_revive", lock_reader!(), lua!("eviction/revive"), "return revive\n"),
+            lua!("eviction/prepare"),
+        )
+    };
+}
+pub(crate) use on_a_lock;
+
 /// Every lock step.
-pub(crate) static LOCK: Script = Script::knowing_server(concat!(
+pub(crate) static LOCK: Script = Script::granting_locks(concat!(
     lua!("lock/header", "lock/shortcuts/first_unlock"),
     with_copies!(),
     lazy!(
@@ -90,7 +108,7 @@ pub(crate) static LOCK: Script = Script::knowing_server(concat!(
         lua!("lock/steps/table", "lock/steps/acquire", "lock/steps/release", "lock/steps/renew"),
         lua!("lock/steps/transfer", "lock/steps/look_ahead", "lock/steps/store_fence", "lock/steps/restore"),
         lua!("lock/steps/force_release", "lock/steps/report", "lock/steps/inspect", "lock/steps/relabel"),
-        lua!("lock/steps/lock_unrecorded", "lock/steps/monitor", "lock/steps/reduce", "lock/steps/reclaim"),
+        lua!("lock/steps/monitor", "lock/steps/reduce", "lock/steps/reclaim"),
         lua!("lock/steps/probe"),
         "return steps\n",
     ),

@@ -6,8 +6,8 @@ use super::keys::Keys;
 use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
-    Acquire, Hold, IfBusy, Key, LockKind, Monitor, Order, Places, RecordKey, Release, Renew, Report, Restore, Role,
-    Step, Token, Transfer,
+    Acquire, Hold, IfBusy, Key, LockKind, Monitor, Order, Places, Release, Renew, Report, Restore, Role, Step, Token,
+    Transfer,
 };
 
 /// The names under which a kind's commonest steps are sent. Most are those of shortcuts.
@@ -39,11 +39,6 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
     let with_token = |name, token: &Token| call(name).arg_with(|out| token.write(out));
     let with_hold = |call: Call, held| call.arg_with(|out| hold::write(out, held, sharded));
     match step {
-        Step::Acquire(Acquire { hold, ttl, unless_recorded: true, .. }) => {
-            let record = RecordKey::name_of(key).unwrap_or_default();
-            let call = Call::step("lock_unrecorded", keys).key_with(|out| keys.write_helper(out, &[record]));
-            with_hold(call.key_with(|out| keys.write_helper(out, &["fence"])), hold).millis(*ttl)
-        }
         Step::Acquire(request @ Acquire { hold, ttl, fence_count, .. }) => {
             let is_plain = hold.grace.is_none() && *fence_count == 1 && !hold.role.is_owned_read();
             let call = call(if is_plain { Names::of(hold.role.kind).acquire } else { "acquire" });

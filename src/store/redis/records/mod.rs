@@ -6,17 +6,14 @@
 mod commit;
 mod snapshot;
 
-use std::io::Write as _;
 use std::time::Duration;
 
-use ::redis::Value;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
 
 use self::commit::check_keys;
 pub(crate) use self::commit::read_commit;
-pub(crate) use self::snapshot::read_record;
-use self::snapshot::read_snapshot;
+pub(crate) use self::snapshot::{read_record, read_snapshot, write_head};
 use super::protocol::call::Call;
 use super::protocol::keys::{Keys, copies_channel};
 use super::protocol::script::Script;
@@ -27,12 +24,12 @@ use super::{Redis, peek};
 use crate::base::error::Result;
 use crate::base::fence::Fence;
 use crate::store::{
-    Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, RecordKey, RecordStore, ServerId, Stored,
-    SubmissionResult, Tick, Token, Write, Written, extra_time_for,
+    Backend, Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, RecordKey, RecordStore, ServerId, Token,
+    Write, Written, extra_time_for,
 };
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
-const MAX_SHARED_RESULT: usize = 16 << 10;
+pub(crate) const MAX_SHARED_RESULT: usize = 16 << 10;
 static NO_BODY: Bytes = Bytes::new();
 
 pub(super) fn name_of(key: &RecordKey) -> String {
@@ -40,12 +37,12 @@ pub(super) fn name_of(key: &RecordKey) -> String {
 }
 
 /// The lock goes first even if the script leaves it alone, because proxies route a call by its first key.
-fn call(script: &'static Script, key: &RecordKey) -> Call {
+pub(crate) fn call(script: &'static Script, key: &RecordKey) -> Call {
     let keys = Keys::of(&key.lock);
     Call::new(script, keys).key_with(|out| keys.write_helper(out, &[&key.name]))
 }
 
-fn as_holder(call: Call, guard: GuardId) -> Call {
+pub(crate) fn as_holder(call: Call, guard: GuardId) -> Call {
     call.arg_with(|out| guard.token.write(out)).number(guard.fence.get())
 }
 
@@ -54,16 +51,12 @@ fn recalling(call: Call, key: &RecordKey) -> Call {
     call.arg(copies_channel(key.lock.prefix())).arg(&*key.name)
 }
 
-fn submission_head(fingerprint: &str, kept: bool) -> [&str; 2] {
-    [if kept { "rl1 kept " } else { "rl1 unkept " }, fingerprint]
-}
-
 /// The field of a fenced value that orders one client's writes, and what this write puts there.
 fn writer_field(token: Token) -> [String; 2] {
     [format!("by:{}", token.client), format!("rl1 {:016}", token.serial)]
 }
 
-fn found(reply: Reply) -> Result<Found> {
+pub(crate) fn found(reply: Reply) -> Result<Found> {
     reply::found(&reply.value)
 }
 
@@ -74,7 +67,7 @@ impl Redis {
     }
 
     /// Sends a write that carries `bytes` of values, on a connection where they cannot delay a renewal.
-    pub(super) fn send_write<T: 'static>(
+    pub(crate) fn send_write<T: 'static>(
         &self,
         request: Request,
         bytes: usize,
@@ -82,26 +75,20 @@ impl Redis {
     ) -> Pending<T> {
         let request = request.on(Lane::Bulk).ranked(Rank::Finish).with_extra_time(extra_time_for(bytes));
         let request = if bytes > MAX_SHARED_RESULT { request.alone() } else { request };
-        self.transport.submit(request).map(|reply| read(reply?)).boxed()
+        self.submit(request, read)
     }
 }
 
 /// Adds for how long a record is to be kept, where 0 is for good.
-pub(super) fn kept_for(call: Call, keep_for: Option<Duration>) -> Call {
+pub(crate) fn kept_for(call: Call, keep_for: Option<Duration>) -> Call {
     call.millis(keep_for.unwrap_or_default())
 }
 
-/// A step of `idempotent_store.lua`, without its last two arguments.
-fn record_step(name: &'static str, key: &RecordKey, worker: GuardId, head: &[&str]) -> Call {
-    let call = call(&scripts::IDEMPOTENT_STORE, key).into_step(name).arg_with(|out| {
-        let _ = write!(out, "rl1 {:016} ", worker.fence.get());
-        worker.token.write(out);
-        out.push(b' ');
-    });
-    call.arg_with(|out| head.iter().for_each(|part| out.extend_from_slice(part.as_bytes())))
-}
-
 impl RecordStore for Redis {
+    fn backend(&self) -> Backend<'_> {
+        Backend::Redis(self)
+    }
+
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
         let (call, key) = (call(&scripts::READ, key).number(max_bytes), key.clone());
         let mut request = Request::script(call).on(Lane::Bulk).with_extra_time(extra_time_for(max_bytes));
@@ -142,26 +129,6 @@ impl RecordStore for Redis {
         self.send_write(Request::confirmed(recalling(call(&scripts::CACHE_INVALIDATE, key), key)), 0, found)
     }
 
-    fn forget(&self, key: &RecordKey, guard: GuardId) -> Pending<Found> {
-        self.send_write(Request::confirmed(as_holder(call(&scripts::IDEMPOTENT_FORGET, key), guard)), 0, found)
-    }
-
-    fn store_result(&self, key: &RecordKey, result: &SubmissionResult) -> Pending<Stored> {
-        // A replica gets the record and the release together, so it has either the lock or the record.
-        let name = if result.may_release { "record_and_release" } else { "record" };
-        let (head, body) =
-            (submission_head(&result.fingerprint, result.body.is_some()), result.body.as_ref().unwrap_or(&NO_BODY));
-        let call = record_step(name, key, result.worker, &head).millis(result.keep_for).value(body);
-        self.send_write(Request::confirmed(call), body.len(), |reply| match reply::text(&reply.value) {
-            Some("released") => Ok(Stored::AndReleased),
-            _ => Ok(if found(reply)? == Found::Held { Stored::Yes } else { Stored::Refused }),
-        })
-    }
-
-    fn probe(&self, key: &RecordKey, worker: GuardId) -> Pending<Found> {
-        self.send_write(Request::script(record_step("record", key, worker, &[]).arg("").arg("")), 0, found)
-    }
-
     fn stamp(
         &self,
         key: &RecordKey,
@@ -176,14 +143,6 @@ impl RecordStore for Redis {
             None => (call, 0),
         };
         self.send_write(Request::lasting(call), bytes, read)
-    }
-
-    fn take_tick(&self, key: &RecordKey, tick: Duration, claim: Token, keep_for: Option<Duration>) -> Pending<Tick> {
-        let call = call(&scripts::TAKE_TICK, key).number(tick.as_millis()).arg_with(|out| claim.write(out));
-        self.send_write(Request::lasting(kept_for(call, keep_for)), 0, |reply| match &reply.value {
-            Value::BulkString(word) if word == b"ahead" => Ok(Tick::TooEarly),
-            _ => Ok(if found(reply)? == Found::Held { Tick::Won } else { Tick::Taken }),
-        })
     }
 
     fn check_commit<'a>(&'a self, lock: &'a Key, writes: &'a [Write]) -> BoxFuture<'a, Result<()>> {

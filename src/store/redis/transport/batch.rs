@@ -65,7 +65,7 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
     } else {
         command.arg("EVALSHA").arg(script.sha());
     }
-    let terms = if calls[0].is_on_a_lock() { terms } else { ServerTerms { grace_flags: &[], ..terms } };
+    let terms = if script.grants_locks { terms } else { ServerTerms { grace_flags: &[], ..terms } };
     if batch[0].is_step() {
         let delivery = match (server.sharded, batch[0].asking) {
             (false, _) => Delivery::Plain,

@@ -179,7 +179,7 @@ pub(crate) struct Reply {
     pub(crate) server: Arc<Profile>,
     /// It is exact for a request that [identifies](Request::identifies) its server, and otherwise the last that was seen.
     pub(crate) instance: Instance,
-    pub(super) left_backlog: Option<Instant>,
+    pub(crate) left_backlog: Option<Instant>,
 }
 
 impl Reply {

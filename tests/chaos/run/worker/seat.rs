@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use chaos::history::{Event, Process, Setup};
+use chaos::history::{Event, Process, Setup, WORKERS, is_released_worker};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use test_support::{ProcessGroup, Relays, secs, soon};
@@ -15,7 +15,6 @@ use tokio::time::timeout;
 
 use super::Orders;
 use crate::journal::Journal;
-use crate::round::WORKERS;
 
 /// For work that takes a second on an idle machine.
 const CALM_LIMIT: Duration = secs(120);
@@ -84,16 +83,11 @@ impl<'a> Seat<'a> {
     }
 }
 
-/// In a rolling upgrade the first seat is always old, the last is always new, and the one between changes with each kill.
-fn is_old(process: Process) -> bool {
-    process % WORKERS == 1 || process % (2 * WORKERS) == 2
-}
-
 fn spawn(orders: &Orders, released: Option<&Path>, group: &ProcessGroup) -> (Child, Lines<BufReader<ChildStdout>>) {
     // On Linux this is the running program even if a new build has replaced its file.
     let own = Path::new("/proc/self/exe");
     let own = if own.exists() { own.into() } else { env::current_exe().unwrap() };
-    let mut command = Command::new(released.filter(|_| is_old(orders.process)).unwrap_or(&own));
+    let mut command = Command::new(released.filter(|_| is_released_worker(orders.process)).unwrap_or(&own));
     group.adopt(command.as_std_mut());
     let mut orders = serde_json::to_value(orders).unwrap();
     // The released version's worker reads this too.

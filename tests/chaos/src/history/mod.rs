@@ -256,3 +256,11 @@ pub fn load(dir: &Path) -> io::Result<Vec<Record>> {
     records.sort_by_key(|record| record.at);
     Ok(records)
 }
+
+/// The chaos run has so many workers at a time. One that replaces another has a number that is larger by this.
+pub const WORKERS: u32 = 3;
+
+/// In a rolling upgrade the first seat is always old, the last is always new, and the one between changes with each kill.
+pub fn is_released_worker(process: Process) -> bool {
+    process % WORKERS == 1 || process % (2 * WORKERS) == 2
+}

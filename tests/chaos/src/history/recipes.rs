@@ -90,6 +90,8 @@ pub enum Answer {
     /// The result that the work gave for this call of a submission, or for this item of a batch.
     ResultOf(CallId),
     Mismatch,
+    /// An earlier call's work for this key was cut off.
+    Interrupted,
     Reserved,
     Confirmed,
     /// The reservation has expired or was cancelled.

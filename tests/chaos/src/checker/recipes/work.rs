@@ -1,8 +1,9 @@
 //! Work runs once: for an idempotency key, for a tick of a job, and for an item of a batch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Call, Calls, Facts, Promise, Run, Verdict, show};
+use crate::history::is_released_worker;
 use crate::history::recipes::{Answer, Request};
 
 /// The runs of the calls that have a key, by key and in order of time.
@@ -28,7 +29,7 @@ pub(super) fn check_ticks(facts: &Facts, calls: &Calls, verdict: &mut Verdict) {
 pub(super) fn check_submissions(facts: &Facts, calls: &Calls, verdict: &mut Verdict) {
     let by_key =
         runs_by_key(calls, |request| if let Request::Submit { key, .. } = request { Some(*key) } else { None });
-    let mut first_replays = BTreeMap::new();
+    let mut replayed = BTreeSet::new();
     for replay in calls.values().filter(|call| matches!(call.request, Request::Submit { .. })) {
         let Some(Answer::ResultOf(id)) = replay.answer else { continue };
         let ran = |first: &&Call| first.request == replay.request && first.runs.iter().any(|run| run.is_finished);
@@ -36,24 +37,46 @@ pub(super) fn check_submissions(facts: &Facts, calls: &Calls, verdict: &mut Verd
             let what = "a replay is not the result of work with its key and fingerprint";
             verdict.broken(Promise::Idempotency, format!("{what}{}", show(facts, &[replay])));
         }
-        let earliest = first_replays.entry(*id).or_insert(replay.answered);
-        *earliest = replay.answered.min(*earliest);
+        replayed.insert(*id);
     }
-    for runs in by_key.values() {
-        for (at, &(first, run)) in runs.iter().enumerate().filter(|(_, (_, run))| run.is_finished) {
-            let Some(&(second, again)) = runs.get(at + 1) else { continue };
-            // The documented gap is a lease that ends between the effect and its record.
-            let lease = &facts.calls[&run.hold];
-            let is_in_the_gap = again.started >= lease.promised
-                && !facts.is_quiet(first.id.0, first.asked, lease.promised)
-                && first_replays.get(&first.id).is_none_or(|&replayed| replayed > second.asked);
-            let excuse = is_in_the_gap.then_some("an unrecorded effect");
-            let loss = facts.lost_records(first.asked.min(second.asked), again.started);
-            let what = || format!("work ran again after its effect{}", show(facts, &[first, second]));
-            verdict.broken_unless(loss.or(excuse), Promise::Idempotency, what);
+    // Work may have its effect as soon as it starts, so nothing but the loss of its claim excuses a second start.
+    for pair in by_key.values().flat_map(|runs| runs.windows(2)) {
+        let ((first, _), (second, again)) = (pair[0], pair[1]);
+        let is_unclaimed = facts.setup.has_released_workers && is_released_worker(first.id.0);
+        let is_in_its_gap = is_unclaimed && is_in_the_gap(facts, pair[0], again);
+        let loss = facts.lost_records(first.asked.min(second.asked), again.started);
+        let excuse = loss.or(is_in_its_gap.then_some("an old worker's interruption"));
+        let what = || format!("work ran again for one key{}", show(facts, &[first, second]));
+        verdict.broken_unless(excuse, Promise::Idempotency, what);
+    }
+    let interruptions = check_interruptions(facts, calls, verdict);
+    verdict.tally.judge("results replayed", replayed.len());
+    verdict.tally.judge("interrupted keys", interruptions);
+}
+
+/// A worker of the released version makes no claim. So its work runs again if that is cut off, or if a fault keeps its result
+/// from being stored within its lease.
+fn is_in_the_gap(facts: &Facts, (call, run): (&Call, Run), again: Run) -> bool {
+    let promised = facts.calls[&run.hold].promised;
+    !run.is_finished || again.started >= promised && !facts.is_quiet(call.id.0, call.asked, promised)
+}
+
+/// A key counts as interrupted only if an earlier call's work did not finish, or if a fault came between that call and the store.
+/// Gives how many calls were told so.
+fn check_interruptions(facts: &Facts, calls: &Calls, verdict: &mut Verdict) -> usize {
+    let refused: Vec<_> = calls.values().filter(|call| call.answer == Some(&Answer::Interrupted)).collect();
+    for call in &refused {
+        let may_be_the_cause = |earlier: &Call| {
+            let was_cut_off = earlier.runs.iter().any(|run| !run.is_finished);
+            was_cut_off || !facts.is_quiet(earlier.id.0, earlier.asked, call.answered)
+        };
+        let mut earlier = calls.values().filter(|other| other.request == call.request && other.asked < call.answered);
+        if !earlier.any(|other| other.id != call.id && may_be_the_cause(other)) {
+            let what = "a key counts as interrupted, though no work for it was";
+            verdict.broken(Promise::Idempotency, format!("{what}{}", show(facts, &[call])));
         }
     }
-    verdict.tally.judge("results replayed", first_replays.len());
+    refused.len()
 }
 
 pub(super) fn check_batches(facts: &Facts, calls: &Calls, verdict: &mut Verdict) {

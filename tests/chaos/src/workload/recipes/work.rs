@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::{FutureExt, join_all};
 use parking_lot::Mutex;
-use redlatch::Lease;
 use redlatch::recipes::{Json, Submission};
+use redlatch::{ErrorKind, Lease};
 use tokio::time::sleep;
 
 use super::super::witness::{LOOK_EVERY, look_at};
@@ -71,8 +71,11 @@ impl Task {
         let once = self.worker.client.idempotent(key.to_string()).fingerprint([fingerprint]).max_wait(max_wait);
         let work = self.new_work(Style::Submission);
         let submit = async |id| {
-            let Ok(submission) =
-                once.run(|lease| work.run(vec![id], lease).map(move |()| Ok::<_, Infallible>(Json(id)))).await?;
+            let work = move |lease| work.run(vec![id], lease).map(move |()| Ok::<_, Infallible>(Json(id)));
+            let Ok(submission) = match once.run(work).await {
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Ok(Answer::Interrupted),
+                outcome => outcome?,
+            };
             Ok(match submission {
                 Submission::Ran(_) => Answer::Done,
                 Submission::Replayed(Json(first)) => Answer::ResultOf(first),
@@ -89,7 +92,7 @@ impl Task {
         let offer = async |id| {
             let scheduled = SystemTime::UNIX_EPOCH + TICK * u32::try_from(tick).unwrap();
             let ran = job.run_tick(scheduled, |lease| work.run(vec![id], lease)).await?;
-            Ok(ran.map_or(Answer::Duplicate, |()| Answer::Done))
+            Ok(ran.into_output().map_or(Answer::Duplicate, |()| Answer::Done))
         };
         self.ask(Request::Tick(tick), offer).await;
     }

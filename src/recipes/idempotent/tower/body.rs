@@ -1,4 +1,4 @@
-//! Reading bodies up to a bound, and passing on what was read together with the rest.
+//! The body of the layer's responses: any frames that the layer has read ahead, and then the rest of the handler's body.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -19,12 +19,6 @@ pub struct ResponseBody {
     rest: Option<UnsyncBoxBody<Bytes, BoxError>>,
 }
 
-/// Why a body was not read to its end.
-pub(super) enum Unread {
-    TooLarge,
-    Failed,
-}
-
 impl ResponseBody {
     pub(super) fn new<B>(body: B) -> Self
     where
@@ -37,31 +31,12 @@ impl ResponseBody {
         Self::new(http_body_util::Full::new(bytes))
     }
 
-    /// All of its data. Whatever the outcome, the body still gives what it would have.
-    pub(super) async fn buffer(&mut self, most: usize) -> Result<Bytes, Unread> {
-        let (mut data, mut after) = (Vec::new(), Vec::new());
-        let outcome = loop {
-            let Some(rest) = &mut self.rest else {
-                break Ok(());
-            };
-            if rest.size_hint().lower().saturating_add(data.len() as u64) > most as u64 {
-                break Err(Unread::TooLarge);
-            }
-            match rest.frame().await.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(chunk))) => data.extend_from_slice(&chunk),
-                Some(Ok(Err(trailers))) => after.push(Ok(trailers)),
-                Some(Err(error)) => {
-                    after.push(Err(error));
-                    self.rest = None;
-                    break Err(Unread::Failed);
-                }
-                None => self.rest = None,
-            }
-        };
-        let data = Bytes::from(data);
-        self.read.extend((!data.is_empty()).then(|| Ok(Frame::data(data.clone()))));
-        self.read.extend(after);
-        outcome.map(|()| data)
+    /// Puts back a frame that was read. Nothing follows an error.
+    pub(super) fn unread(&mut self, frame: Result<Frame<Bytes>, BoxError>) {
+        if frame.is_err() {
+            self.rest = None;
+        }
+        self.read.push_front(frame);
     }
 }
 

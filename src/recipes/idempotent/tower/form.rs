@@ -1,4 +1,4 @@
-//! Reads the bodies of forms.
+//! Tells what kind of body a request has, and reads the bodies of forms.
 
 use std::convert::Infallible;
 
@@ -32,28 +32,48 @@ pub(super) fn is_form(head: &Parts) -> bool {
     matches!(&*media_type(head), URL_ENCODED | MULTIPART)
 }
 
-/// Gives `None` unless the body is a well-formed multipart form.
-pub(super) fn parts(head: &Parts, body: &Bytes) -> Option<Vec<Part>> {
+pub(super) fn is_json(head: &Parts) -> bool {
+    let media_type = media_type(head);
+    media_type == "application/json" || media_type.ends_with("+json")
+}
+
+/// Gives the parts of a multipart form to `take`, one at a time, for as long as that gives true. The result is `None` if the
+/// body is no such form, or is malformed before then.
+pub(super) fn for_each_part(head: &Parts, body: &Bytes, mut take: impl FnMut(Part) -> bool) -> Option<()> {
     let boundary = multer::parse_boundary(content_type(head)).ok()?;
     let mut form = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body.clone())]), boundary);
     let read = async {
-        let mut parts = Vec::new();
         while let Some(field) = form.next_field().await.ok()? {
             let (name, headers) = (field.name().map(String::from), field.headers().clone());
-            parts.push(Part { name, headers, content: field.bytes().await.ok()? });
+            if !take(Part { name, headers, content: field.bytes().await.ok()? }) {
+                break;
+            }
         }
-        Some(parts)
+        Some(())
     };
     // The whole body is at hand, so the parser never waits.
     read.now_or_never()?
 }
 
-/// Every value of a form's field.
+pub(super) fn has_more_parts_than(most: usize, head: &Parts, body: &Bytes) -> bool {
+    let mut count = 0;
+    for_each_part(head, body, |_| {
+        count += 1;
+        count <= most
+    });
+    count > most
+}
+
+/// The first two values of a form's field, which are enough to tell whether it has exactly one.
 pub(super) fn values_of(field: &str, head: &Parts, body: &Bytes) -> Vec<Vec<u8>> {
     if media_type(head) == URL_ENCODED {
         let pairs = url::form_urlencoded::parse(body).filter(|(name, _)| name == field);
-        return pairs.map(|(_, value)| value.into_owned().into()).collect();
+        return pairs.take(2).map(|(_, value)| value.into_owned().into()).collect();
     }
-    let parts = parts(head, body).into_iter().flatten();
-    parts.filter(|part| part.name.as_deref() == Some(field)).map(|part| part.content.into()).collect()
+    let mut values = Vec::new();
+    for_each_part(head, body, |part| {
+        values.extend((part.name.as_deref() == Some(field)).then(|| part.content.into()));
+        values.len() < 2
+    });
+    values
 }

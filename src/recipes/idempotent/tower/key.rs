@@ -1,10 +1,14 @@
-//! The `Idempotency-Key` header, and what is made of it.
+//! Where a request's key comes from, and what is made of it.
 
 use std::fmt;
+use std::sync::Arc;
 
+use bytes::Bytes;
+use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use super::problem::Problem;
+use super::form;
+use super::refusal::RefusalKind;
 use crate::recipes::idempotent::http_key::http_key;
 
 const HEADER: &str = "idempotency-key";
@@ -13,8 +17,8 @@ const MAX_BYTES: usize = 255;
 /// The request's key together with its scope, as 64 hexadecimal digits. The
 /// handler finds it in the request's extensions.
 ///
-/// Put it in a unique column of the row that the handler makes, and not even a
-/// crash before the response is recorded can make that row twice.
+/// Put it in a unique column of the row that the handler makes, and the handler is safe to
+/// [run again](super::IdempotencyLayer::rerun_if_interrupted) after a crash.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ScopedKey(String);
 
@@ -41,8 +45,42 @@ impl fmt::Display for ScopedKey {
     }
 }
 
+type KeyOf = dyn Fn(&Parts, &Bytes) -> Option<Vec<u8>> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) enum KeySource {
+    Header,
+    /// The header, or else this field of a form.
+    Field(Arc<str>),
+    /// This closure, or else the header.
+    Closure(Arc<KeyOf>),
+}
+
+impl KeySource {
+    /// Whether the request has a key, or may have one in its body.
+    pub(super) fn may_find_one(&self, head: &Parts) -> bool {
+        head.headers.contains_key(HEADER)
+            || match self {
+                Self::Header => false,
+                Self::Field(_) => form::is_form(head),
+                Self::Closure(_) => true,
+            }
+    }
+
+    pub(super) fn find(&self, head: &Parts, body: &Bytes) -> Result<Option<Vec<u8>>, RefusalKind> {
+        match self {
+            Self::Field(name) if !head.headers.contains_key(HEADER) => from_values(&form::values_of(name, head, body)),
+            Self::Closure(key_of) => match from_values(key_of(head, body).as_slice())? {
+                None => read(&head.headers),
+                key => Ok(key),
+            },
+            _ => read(&head.headers),
+        }
+    }
+}
+
 /// The draft asks for a quoted string. Many clients send it bare, which means the same.
-pub(crate) fn read(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
+pub(crate) fn read(headers: &HeaderMap) -> Result<Option<Vec<u8>>, RefusalKind> {
     let mut values = headers.get_all(HEADER).iter();
     let Some(value) = values.next() else {
         return Ok(None);
@@ -51,16 +89,16 @@ pub(crate) fn read(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
         [b'"', quoted @ ..] => unquote(quoted),
         bare => Some(bare.to_vec()),
     };
-    key.filter(|key| is_well_formed(key) && values.next().is_none()).map(Some).ok_or(Problem::MalformedKey)
+    key.filter(|key| is_well_formed(key) && values.next().is_none()).map(Some).ok_or(RefusalKind::MalformedKey)
 }
 
-/// Takes the key from the values of a form's field. A field that is left empty is no key.
-pub(super) fn from_field(values: &[Vec<u8>]) -> Result<Option<Vec<u8>>, Problem> {
+/// Takes the key from the values of a form's field, or from a closure. A value that is left empty is no key.
+fn from_values(values: &[Vec<u8>]) -> Result<Option<Vec<u8>>, RefusalKind> {
     match values {
         [] => Ok(None),
         [value] if value.trim_ascii().is_empty() => Ok(None),
         [value] if is_well_formed(value.trim_ascii()) => Ok(Some(value.trim_ascii().into())),
-        _ => Err(Problem::MalformedKey),
+        _ => Err(RefusalKind::MalformedKey),
     }
 }
 

@@ -1,4 +1,4 @@
--- idempotent_forget: removes the record of a submission. The caller holds its lock,
+-- forget: removes the record of a submission. The caller holds its lock,
 -- so that a late copy of this cannot remove the record of a later run.
 --   keys     lock, record
 --   args     token, fence

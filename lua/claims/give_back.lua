@@ -1,0 +1,22 @@
+-- give_back: removes a token's claim, since its work never began or had no effect. The claim of work that was run again
+-- stays, since the earlier run may have had an effect. The lock is released afterwards, in the ordinary way.
+--   keys     lock (only to route the call), record
+--   args     token, and 1 if a copy of the token's get_or_claim may still arrive, or else 0
+--   replies  ok
+
+local FREED_FOR_MS, MAX_TOKEN_BYTES = 300000, 1024
+local record, token = KEYS[2], ARGV[1] .. ' '
+
+-- A replica refuses this write, which changes nothing, and a full server then lets the rest through.
+touch(record)
+local head = redis.call('HGET', record, 'head')
+local tokens = (head == FREED or is_claim(head)) and redis.call('HGET', record, 'body')
+if is_claim(head) and tokens == token then
+  redis.call('DEL', record)
+  head, tokens = false, false
+end
+if ARGV[2] == '1' and (not head or head == FREED) then
+  write_expiring(record, FREED_FOR_MS, 'head', FREED, 'body', string.sub((tokens or '') .. token, -MAX_TOKEN_BYTES))
+  index_records()
+end
+return 'ok'
