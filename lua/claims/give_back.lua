@@ -9,14 +9,18 @@ local record, token = KEYS[2], ARGV[1] .. ' '
 
 -- A replica refuses this write, which changes nothing, and a full server then lets the rest through.
 touch(record)
-local head = redis.call('HGET', record, 'head')
-local tokens = (head == FREED or is_claim(head)) and redis.call('HGET', record, 'body')
-if is_claim(head) and tokens == token then
+local head, freed = unpack(redis.call('HMGET', record, 'head', 'freed'))
+if is_claim(head) and redis.call('HGET', record, 'body') == token then
   redis.call('DEL', record)
-  head, tokens = false, false
+  head = false
 end
-if ARGV[2] == '1' and (not head or head == FREED) then
-  write_expiring(record, FREED_FOR_MS, 'head', FREED, 'body', string.sub((tokens or '') .. token, -MAX_TOKEN_BYTES))
+if ARGV[2] == '1' then
+  freed = string.sub((freed or '') .. token, -MAX_TOKEN_BYTES)
+end
+if freed and is_claim(head) then
+  redis.call('HSET', record, 'freed', freed)
+elseif freed and (not head or head == FREED) then
+  write_expiring(record, FREED_FOR_MS, 'head', FREED, 'body', '', 'freed', freed)
   index_records()
 end
 return 'ok'

@@ -6,9 +6,11 @@ local MAX_BODY_BYTES = 16384
 -- The body of the claim that `token` may write, or nil if the record stands in its way.
 local function body_of_claim(record, token, claim, replaces)
   local head = redis.call('HGET', record, 'head')
-  if not head or head == FREED and not names_token(record, token) then
+  if head and names_token(record, 'freed', token) then
+    return nil
+  elseif not head or head == FREED then
     return token .. ' '
-  elseif head == claim and names_token(record, token) then
+  elseif head == claim and names_token(record, 'body', token) then
     return redis.call('HGET', record, 'body')
   elseif head == replaces then
     return token .. ' again '

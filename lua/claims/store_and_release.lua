@@ -36,7 +36,7 @@ local function store(i, lock, key, grant, head, ttl, body)
     end
     -- A hold with a smaller fence is an earlier worker's, which a snapshot has brought back.
     local has_later_holder = type(held) == 'string' and parse_stored(held) and string.sub(held, 5, 20) > string.sub(grant, 5, 20)
-    if has_later_holder and not (is_claim(earlier) and names_token(key, string.sub(grant, 22, -2))) then
+    if has_later_holder and not (is_claim(earlier) and names_token(key, 'body', string.sub(grant, 22, -2))) then
       return 'gone'
     end
   end

@@ -59,3 +59,14 @@ async fn a_timeout_bounds_the_run_and_frees_the_lock() {
     assert_eq!(start_script(&server.url(), "--timeout 1m", "echo ran").end().await.success(), "ran\n");
     start_script(&server.url(), "--timeout 0", "true").end().await.assert_failure(2, "more than zero");
 }
+
+#[tokio::test]
+async fn a_child_that_redlatch_had_before_the_command_is_left_alone() {
+    let (server, _client) = server_and_client().await;
+    let script = r#"sleep 300 >/dev/null 2>&1 & echo $!; exec "$0" run --grace 200ms job -- true"#;
+    let mut run = Running::new(command(&server.url(), "sh").args(["-c", script, PROGRAM]));
+    let sidecar = run.processes().await;
+    run.end().await.success();
+    assert!(!have_ended(&sidecar));
+    kill(Pid::from_raw(sidecar[0]), Signal::SIGKILL).unwrap();
+}

@@ -17,8 +17,9 @@ use self::unstarted::UnstartedTick;
 use super::handle::{RecordHandle, check_keep_for, with_ttl};
 use crate::base::error::{Error, Result};
 use crate::base::telemetry;
-use crate::engine::{MaxWaiters, Wait};
+use crate::engine::{MaxWaiters, Spec, Wait};
 use crate::handles::client::Client;
+use crate::handles::guard::Guard;
 use crate::handles::lease::Lease;
 use crate::store::{RecordStep, Tries};
 
@@ -120,7 +121,7 @@ impl Job {
     ///
     /// If Redis stalls when it may have given this call the tick, the call waits for it, up to the
     /// [outage limit](crate::Builder::outage_limit). After an error or a cancellation before the work began, offer the tick again
-    /// through the same client, which may be the only one that can still have it.
+    /// through the same client, which may be the only one that can still have it. A shutdown waits for a tick that is taken.
     ///
     /// ```
     /// use redlatch::recipes::TickOutcome;
@@ -154,20 +155,13 @@ impl Job {
         let tick = tick.map_err(|_| Error::invalid("the scheduled time must not be before 1970"))?;
 
         // The tick goes first, so that the lock is busy only while a tick really runs.
-        let unstarted = UnstartedTick::new(&self.client, &self.name, tick);
+        let mut unstarted = UnstartedTick::new(&self.client, &self.name, tick);
         if !self.take_tick(&handle, tick, &unstarted).await? {
             unstarted.settle();
             return Ok(TickOutcome::TakenElsewhere);
         }
-        // The other replicas have been told that the tick is taken, so an outage is waited out.
-        let taken = Instant::now();
-        let guard = loop {
-            let wait = self.wait_for_previous.saturating_sub(taken.elapsed());
-            match handle.lock(&spec, Wait::For(wait)).await {
-                Err(error) if is_worth_waiting_out(&handle, &error, taken) => {}
-                guard => break guard?,
-            }
-        };
+        unstarted.mark_taken();
+        let guard = handle.engine.gate.admit(self.lock_for_taken_tick(&handle, &spec)).await?;
         unstarted.settle();
         let Some(guard) = guard else {
             telemetry::tick_skipped(&self.name);
@@ -195,6 +189,21 @@ impl Job {
         RecordHandle::new(self.client.engine(), "job", &self.name)?
             .with_max_waiters(self.max_waiters)?
             .needing_records("remember a job's ticks on")
+    }
+
+    /// The other replicas have been told that the tick is taken, so an outage is waited out.
+    async fn lock_for_taken_tick(&self, handle: &RecordHandle, spec: &Arc<Spec>) -> Result<Option<Guard>> {
+        let (taken, mut least_wait) = (Instant::now(), Duration::ZERO);
+        loop {
+            let wait = self.wait_for_previous.saturating_sub(taken.elapsed()).max(least_wait);
+            match handle.lock(spec, Wait::For(wait)).await {
+                // The failed try may have taken the lock, and its release may arrive after the next try.
+                Err(error) if is_worth_waiting_out(handle, &error, taken) => {
+                    least_wait = handle.engine.settings.request_timeout;
+                }
+                guard => return guard,
+            }
+        }
     }
 
     async fn take_tick(&self, handle: &RecordHandle, tick: Duration, unstarted: &UnstartedTick) -> Result<bool> {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::{Job, TickOutcome};
 use crate::base::error::{ErrorKind, Result};
@@ -76,8 +76,8 @@ pub(crate) struct Schedule {
     period: Duration,
     /// The tick that was offered last.
     offered: Duration,
-    /// The time of day never counts as less than this, since tokio's clock may be paused, or run ahead of the system's.
-    reached: (Duration, Instant),
+    /// When the schedule began, by tokio's clock and by the real one. They part only where a test has paused tokio's.
+    began: (Instant, std::time::Instant),
     wake_at: Duration,
 }
 
@@ -87,24 +87,23 @@ impl Schedule {
         if !period.subsec_nanos().is_multiple_of(1_000_000) {
             return Err(crate::Error::invalid("the period must be a whole number of milliseconds"));
         }
-        let never = Duration::ZERO;
-        Ok(Self { job: job.clone(), period, offered: never, reached: (never, Instant::now()), wake_at: never })
+        let began = (Instant::now(), std::time::Instant::now());
+        Ok(Self { job: job.clone(), period, offered: Duration::ZERO, began, wake_at: Duration::ZERO })
     }
 
+    /// The system's time of day, so that a correction of it counts at once, moved by as much as tokio's clock has been.
     fn now(&self) -> Duration {
-        let (time, since) = self.reached;
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().max(time + since.elapsed())
+        let (by_tokio, really) = (self.began.0.elapsed(), self.began.1.elapsed());
+        (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + by_tokio).saturating_sub(really)
     }
 
     /// Waits until a tick is due. Gives `None` once the client shuts down.
     pub(crate) async fn next_tick(&mut self) -> Option<SystemTime> {
-        let (now, instant) = (self.now(), Instant::now());
         tokio::select! {
             biased;
             () = self.job.client.closing() => return None,
-            () = sleep_until(instant + self.wake_at.saturating_sub(now)) => {}
+            () = sleep(self.wake_at.saturating_sub(self.now())) => {}
         }
-        self.reached = (now, instant);
         let (now, period) = (self.now().as_millis() as u64, self.period.as_millis() as u64);
         let tick = Duration::from_millis(now - now % period);
         if !self.offered.is_zero() && tick > self.offered + self.period {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::base::telemetry;
 use crate::handles::client::Client;
 use crate::store::Token;
 
@@ -25,6 +26,7 @@ struct Kept(Mutex<BTreeMap<TickName, Vec<Token>>>);
 pub(super) struct UnstartedTick {
     kept: Arc<Kept>,
     name: Option<TickName>,
+    is_taken: bool,
     /// There are several if several calls of this client failed at once. Any one of them may have the tick.
     pub(super) claims: Vec<Token>,
 }
@@ -34,7 +36,12 @@ impl UnstartedTick {
         let kept = client.recipe_state::<Kept>();
         let name = (Duration::from_millis(tick.as_millis() as u64), job.clone());
         let claims = kept.0.lock().remove(&name).unwrap_or_else(|| vec![client.engine().new_token()]);
-        Self { kept, name: Some(name), claims }
+        Self { kept, name: Some(name), is_taken: false, claims }
+    }
+
+    /// One of the claims has the tick, so no other client will run it.
+    pub(super) fn mark_taken(&mut self) {
+        self.is_taken = true;
     }
 
     /// The tick is another's, is skipped or is about to run. Its claims must never be used again.
@@ -46,6 +53,12 @@ impl UnstartedTick {
 impl Drop for UnstartedTick {
     fn drop(&mut self) {
         let Some(name) = self.name.take() else { return };
+        if self.is_taken {
+            telemetry::tick_failed(
+                &name.1,
+                &"it was taken and not begun, so it runs only if this client offers it again",
+            );
+        }
         let mut kept = self.kept.0.lock();
         kept.entry(name).or_default().append(&mut self.claims);
         if kept.len() > MAX_KEPT {

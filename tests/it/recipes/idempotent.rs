@@ -208,7 +208,7 @@ async fn new_submissions_need_no_read_and_share_their_calls_with_replays() {
 
 #[tokio::test]
 async fn a_first_run_takes_two_requests_and_a_replay_one() {
-    let (server, client) = start().await;
+    let (server, client) = test_support::server_and_client().await;
     let _ = submit(&client.idempotent("loads the scripts"), "").await;
     server.run(&["CONFIG", "SET", "slowlog-log-slower-than", "0"]).await;
     for (expected, requests) in [(Ran("order".into()), 2), (Replayed("order".into()), 1)] {

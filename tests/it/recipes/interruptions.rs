@@ -160,6 +160,8 @@ async fn a_late_copy_of_a_claim_that_was_given_back_claims_nothing() {
     let log: Vec<Entry> = server.query(&["SLOWLOG", "GET", "10000"]).await;
     let is_the_claim = |words: &&Vec<String>| words.contains(&"get_or_claim".into()) && words[3].ends_with(":form");
     let claim = log.iter().map(|entry| &entry.3).find(is_the_claim).unwrap();
+    // The mark against the late copy must outlast another call's claim.
+    assert_eq!(client.idempotent("form").run(|_| async { Err::<(), _>("no effect") }).await.unwrap(), Err("no effect"));
     server.run(&claim.iter().map(String::as_str).collect::<Vec<_>>()).await;
     assert_eq!(submit(&client.idempotent("form"), "order").await, Ran("order".into()));
 }

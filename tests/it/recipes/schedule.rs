@@ -54,6 +54,25 @@ async fn replicas_run_each_period_once_through_errors_and_an_outage_until_they_s
     assert_eq!(runs.get(), 2 + 11);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_tick_that_is_taken_when_a_shutdown_begins_still_runs() {
+    let memory = Memory::new();
+    let [first, second] = [Client::connect(memory.clone()).await.unwrap(), Client::connect(memory).await.unwrap()];
+    let (earlier, later) = (first.job("report"), second.job("report").wait_for_previous(HOUR));
+    let (_, waited, ()) = tokio::join!(
+        earlier.run_tick(UNIX_EPOCH + secs(1), |_| sleep(secs(10))),
+        async {
+            sleep(secs(1)).await;
+            later.run_tick(UNIX_EPOCH + secs(2), |_| async { 7 }).await
+        },
+        async {
+            sleep(secs(2)).await;
+            second.shutdown().await;
+        },
+    );
+    assert_eq!(waited.unwrap(), Ran(7));
+}
+
 #[tokio::test]
 async fn on_redis_two_replicas_share_the_periods() {
     let ((server, first), runs) = (start().await, Cell::new(0_u32));

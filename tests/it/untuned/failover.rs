@@ -220,9 +220,6 @@ async fn a_result_is_stored_after_a_failover_that_outlasts_its_lease() {
     let client = connect(deployment.builder().ttl(TTL).outage_limit(secs(1))).await;
     let work = async |_| deployment.servers()[0].kill().await.map(|()| String::from("done"));
     assert!(matches!(client.idempotent("form").run(work).await, Ok(Ok(Submission::Ran(_)))));
-    eventually("the replica takes over", async || {
-        deployment.server_of("").await.addr() == deployment.servers()[1].addr()
-    })
-    .await;
+    eventually("a new client reaches the new master", async || deployment.builder().connect().await.is_ok()).await;
     assert!(!submits(&connect(deployment.builder()).await, "form").await);
 }

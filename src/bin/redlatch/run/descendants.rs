@@ -19,6 +19,35 @@ pub struct Descendants {
     pub kill_switch: Pid,
     /// The name of the variable.
     pub mark: String,
+    /// The processes that were below the supervisor before the command began, such as a logger that a shell gave it.
+    pub bystanders: Vec<ProcessName>,
+}
+
+/// A process's id and the time of its start, which no later process shares.
+pub type ProcessName = String;
+
+#[cfg(target_os = "linux")]
+fn name_of(stat: &procfs::process::Stat) -> ProcessName {
+    format!("{}@{}", stat.pid, stat.starttime)
+}
+
+#[cfg(target_os = "linux")]
+pub fn below_this_process() -> Vec<ProcessName> {
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    let mut others: Vec<_> = all.filter_map(|process| process.stat().ok()).collect();
+    let (mut parents, mut found) = (vec![Pid::this().as_raw()], Vec::new());
+    while let Some(parent) = parents.pop() {
+        for child in others.extract_if(.., |stat| stat.ppid == parent) {
+            parents.push(child.pid);
+            found.push(name_of(&child));
+        }
+    }
+    found
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn below_this_process() -> Vec<ProcessName> {
+    Vec::new()
 }
 
 /// A name for the variable that no other run has, not even one that this run is inside.
@@ -61,7 +90,8 @@ impl Descendants {
         let (mut children, mut found) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for process in procfs::process::all_processes().into_iter().flatten().flatten() {
             let Some(stat) = process.stat().ok().filter(|stat| stat.pid != self.kill_switch.as_raw()) else { continue };
-            let is_adopted = has_supervisor && stat.ppid == self.supervisor.as_raw();
+            let is_adopted =
+                has_supervisor && stat.ppid == self.supervisor.as_raw() && !self.bystanders.contains(&name_of(&stat));
             let is_in_the_group = stat.pgrp == self.group.as_raw();
             // The first thread of a process may end before the others.
             let has_ended = stat.state == 'Z' && stat.num_threads <= 1;

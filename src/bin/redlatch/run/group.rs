@@ -61,7 +61,8 @@ impl CommandGroup {
         let _ = nix::sys::prctl::set_child_subreaper(true);
         let children = unix::signal(SignalKind::child())?;
         let mark = descendants::new_mark();
-        let kill_switch = KillSwitch::start(&mark)?;
+        let bystanders = descendants::below_this_process();
+        let kill_switch = KillSwitch::start(&mark, &bystanders)?;
         let terminal = Terminal::open();
         let has_terminal =
             terminal.as_ref().is_some_and(Terminal::is_ours) && io::stdin().is_terminal() && io::stdout().is_terminal();
@@ -75,7 +76,13 @@ impl CommandGroup {
         let group = Pid::from_raw(command.spawn()?.id().cast_signed());
         Ok(Self {
             group,
-            descendants: Descendants { group, supervisor: Pid::this(), kill_switch: kill_switch.process, mark },
+            descendants: Descendants {
+                group,
+                supervisor: Pid::this(),
+                kill_switch: kill_switch.process,
+                mark,
+                bystanders,
+            },
             kill_switch,
             has_go_ahead: false,
             children,

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
-use super::descendants::Descendants;
+use super::descendants::{Descendants, ProcessName};
 use crate::exit::{self, Failure, Outcome};
 
 pub const ROLE: &str = "__kill_switch";
@@ -28,9 +28,9 @@ pub struct KillSwitch {
 
 impl KillSwitch {
     /// `mark` names the variable that the command's descendants inherit.
-    pub fn start(mark: &str) -> io::Result<Self> {
+    pub fn start(mark: &str, bystanders: &[ProcessName]) -> io::Result<Self> {
         let mut command = super::helper_command(ROLE)?;
-        command.args([&Pid::this().to_string(), mark]).stdin(Stdio::piped());
+        command.args([&Pid::this().to_string(), mark]).args(bystanders).stdin(Stdio::piped());
         let mut helper = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let orders = helper.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self { process: Pid::from_raw(helper.id().cast_signed()), orders })
@@ -79,7 +79,7 @@ pub fn main(args: impl Iterator<Item = OsString>) -> Outcome {
         match orders.recv_timeout(deadline.saturating_sub(shared_clock())) {
             Ok(next) => order = next,
             Err(_) => {
-                Descendants { group, supervisor, kill_switch: Pid::this(), mark }.kill();
+                Descendants { group, supervisor, kill_switch: Pid::this(), mark, bystanders: args.collect() }.kill();
                 break;
             }
         }

@@ -56,6 +56,9 @@ pub fn json(head: &Parts, body: &Bytes) -> String {
     }
 }
 
+/// How everything that [`with_host`] gives begins.
+pub(super) const WITH_HOST: &str = "redlatch hosts ";
+
 /// Binds a payload to the host that its request names, and to the one that a proxy says that it first named. So one tenant or
 /// service never gets another's answer. A port or an address is left out, since each instance of one service has its own.
 pub(super) fn with_host(head: &Parts, payload: &[u8]) -> String {
@@ -68,7 +71,7 @@ pub(super) fn with_host(head: &Parts, payload: &[u8]) -> String {
     let hosts = [direct, header("x-forwarded-host"), in_forwarded];
     let mut names: Vec<_> = hosts.into_iter().flatten().filter_map(host_name).collect();
     names.dedup();
-    digest_of(&[b"hosts", names.join(",").as_bytes(), payload])
+    [WITH_HOST, &digest_of(&[names.join(",").as_bytes(), payload])].concat()
 }
 
 /// The name in lower case. It is `None` for an address.

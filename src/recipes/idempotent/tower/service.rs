@@ -162,10 +162,13 @@ impl IdempotencyLayer {
         let Keyed { key, head, body } = request;
         let payload = (self.fingerprint)(head, body);
         let submission = self.submission(key, head, &payload);
-        // A record of format version 1 has no host in its fingerprint, which is the layer's own or one of these.
+        // A record of format version 1 has no host in its fingerprint, which is the layer's own or one of these. A payload that
+        // imitates one with a host must not match another host's record.
+        let is_imitation = payload.starts_with(fingerprint::WITH_HOST.as_bytes());
         let is_same_payload = |stored| {
             let ready = [fingerprint::exact, fingerprint::content];
-            stored == fingerprint_of(&payload) || ready.iter().any(|ready| stored == fingerprint_of(ready(head, body)))
+            !is_imitation && stored == fingerprint_of(&payload)
+                || ready.iter().any(|ready| stored == fingerprint_of(ready(head, body)))
         };
         let answer = match submission.begin(&is_same_payload).await {
             Ok(Begun::First(attempt)) => match self.run_handler(attempt, request, handle, caller).await {
