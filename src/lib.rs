@@ -17,7 +17,7 @@
 //! | connect to one server, Sentinel, Cluster or a proxy | [`Client::connect`], [`Builder`] |
 //! | take a majority of independent masters | [`Redlock`] |
 //! | take a lock | [`Client::mutex`], [`Client::reentrant`], [`Client::rwlock`], [`Client::semaphore`] |
-//! | sell limited stock | [`Client::stock`], [`Client::batcher`] |
+//! | sell limited stock | [`Client::sale`], [`Client::stock`], [`Client::batcher`] |
 //! | load a cached value once | [`Client::cache`] |
 //! | run a submission once | [`Client::idempotent`] |
 //! | test without Redis | [`Client::in_memory`] |

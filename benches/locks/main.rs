@@ -11,6 +11,7 @@ mod delay;
 mod handover;
 mod holding;
 mod large;
+mod large_sale;
 mod load;
 mod orders;
 mod overload;
@@ -18,8 +19,8 @@ mod plot;
 mod quorum;
 mod race;
 mod report;
+mod sale;
 mod server;
-mod stock;
 mod submissions;
 mod throughput;
 mod untuned;
@@ -91,11 +92,15 @@ async fn main() {
     if wanted("orders") {
         orders::compare(&near).await;
     }
-    if wanted("stock") {
-        stock::speed(&near).await;
+    if wanted("sale") {
+        sale::speed(&near).await;
+    }
+    if wanted("events") {
+        large_sale::events(&near).await;
+        large_sale::a_page_after_expiries(&near).await;
     }
     if wanted("million") {
-        stock::a_million(&Bench::start_with_priority().await).await;
+        large_sale::a_million(&Bench::start_with_priority().await).await;
     }
     if wanted("cache") {
         cache::speed(&near).await;

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redlatch::{Client, Fence};
+use redlatch::{Client, Fence, Lock};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::Command;
@@ -37,13 +37,20 @@ const FENCED_ORDERS: &str = "
         WHERE id = 1 AND units >= cardinality($1::bigint[]) AND fence <= $2 RETURNING 1)
     INSERT INTO orders (buyer) SELECT unnest($1) FROM taken
 ";
+const UNFENCED_ORDERS: &str = "
+    WITH taken AS (
+        UPDATE stock SET units = units - cardinality($1::bigint[])
+        WHERE id = 1 AND units >= cardinality($1::bigint[]) RETURNING 1)
+    INSERT INTO orders (buyer) SELECT unnest($1) FROM taken
+";
 
 /// Each way of selling, with the forms of which the fastest counts: the connections of each process, and TCP_NODELAY.
-const WAYS: [(&str, &[(usize, bool)]); 4] = [
+const WAYS: [(&str, &[(usize, bool)]); 5] = [
     ("the batcher", &[(1, true)]),
     ("one `UPDATE` and `INSERT` for each", &[(1, true), (1, false), (4, true), (4, false), (16, true)]),
     ("the same under the lock", &[(1, true)]),
     ("batches by hand under the lock", &[(1, true), (1, false)]),
+    ("batches by hand with no lock", &[(1, true), (1, false)]),
 ];
 
 struct Database {
@@ -89,15 +96,23 @@ fn with_the_batcher(client: &Client, database: Arc<Database>) -> Runner {
     )
 }
 
-fn in_batches_by_hand(client: &Client, database: Arc<Database>) -> Runner {
-    let (lock, (sender, mut orders)) = (client.mutex("sku"), mpsc::unbounded_channel::<(i64, oneshot::Sender<()>)>());
+fn in_batches_by_hand(lock: Option<Lock>, database: Arc<Database>) -> Runner {
+    let (sender, mut orders) = mpsc::unbounded_channel::<(i64, oneshot::Sender<()>)>();
     tokio::spawn(async move {
         while let Some(first) = orders.recv().await {
-            let guard = lock.lock().await.unwrap();
+            let guard = match &lock {
+                Some(lock) => Some(lock.lock().await.unwrap()),
+                None => None,
+            };
             let (buyers, callers): (Vec<_>, Vec<_>) =
                 [first].into_iter().chain(std::iter::from_fn(|| orders.try_recv().ok())).unzip();
-            database.place(&buyers, guard.fence()).await;
-            drop(guard);
+            match guard {
+                Some(guard) => database.place(&buyers, guard.fence()).await,
+                None => assert_eq!(
+                    database.client.execute(&database.statement, &[&buyers]).await.unwrap(),
+                    buyers.len() as u64
+                ),
+            }
             callers.into_iter().for_each(|caller| caller.send(()).unwrap());
         }
     });
@@ -128,7 +143,8 @@ pub async fn serve(urls: &[String], args: &[String]) {
             let guard = lock.lock().await.unwrap();
             database.place(&[buyer as i64], guard.fence()).await;
         }),
-        _ => in_batches_by_hand(&client, fenced),
+        3 => in_batches_by_hand(Some(client.mutex("sku")), fenced),
+        _ => in_batches_by_hand(None, Database::open(url, nodelay, UNFENCED_ORDERS).await),
     };
     say(&[]);
     while prompted() {

@@ -30,8 +30,7 @@ async fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
     let shop = app::open(client.clone(), &url, OPENING_STOCK).await?;
 
     let home = format!("http://{}", listener.local_addr()?);
-    println!("The shop is open at {home}. Try each of these twice:");
-    println!("  curl -X POST {home}/sale");
+    println!("The shop is open at {home}. Try this twice:");
     println!("  curl -i {home}/api/orders -H 'X-Account: ada' -H 'Idempotency-Key: \"first\"' -d units=2");
     if own_redis.is_some() {
         println!("Start a second instance with:");

@@ -71,8 +71,17 @@ async fn two_instances_share_their_page_their_orders_and_their_stock() {
     until_all_show(shops, " 5 left").await;
     assert_all_say(&storm(shops, "GET /teas", &[], "").await, "<li>Loose-leaf assam</li><li>Loose-leaf oolong</li>");
 
+    let order = async |n: usize| {
+        http::request(
+            shops[n % 2],
+            "POST /api/orders",
+            &["X-Account: bob", &format!("Idempotency-Key: {n}")],
+            "units=1",
+        )
+        .await
+    };
     let (sold, refused): (Vec<_>, Vec<_>) =
-        storm(shops, "POST /sale", &[], "").await.into_iter().partition(|answer| answer.status == 200);
+        join_all((0..50).map(order)).await.into_iter().partition(|answer| answer.status == 201);
     assert_eq!(sold.len(), 5);
     assert_eq!(sold.iter().map(|answer| &answer.body).collect::<HashSet<_>>().len(), 5);
     assert!(refused.iter().all(|answer| answer.status == 410), "{refused:?}");

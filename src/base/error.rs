@@ -37,10 +37,13 @@ pub enum ErrorKind {
     /// items as a batcher's [`max_pending`](crate::recipes::Batcher::max_pending). Trying later may work.
     Overloaded,
     /// A load of this cached value has just failed, so nobody loads it until [`fail_for`](crate::recipes::Cache::fail_for)
-    /// has passed.
+    /// has passed. A sale's [rebuild](crate::recipes::Sale::rebuild) gives it if the orders could not be read.
     LoadFailed,
-    /// Redis does not have the [stock](crate::recipes::Stock) that the call names.
+    /// Redis does not have the [sale](crate::recipes::Sale) or the stock that the call names.
     NotFound,
+    /// A [sale](crate::recipes::Sale) or a stock may have lost changes, or is being rebuilt. It serves no calls until it has been
+    /// [rebuilt](crate::recipes::Sale::rebuild) or [resumed](crate::recipes::Sale::resume).
+    Stopped,
 }
 
 /// An error with a [kind](Self::kind) to branch on and a message that names
@@ -118,8 +121,8 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client is shut down, or its runtime is gone")
     }
 
-    pub(crate) fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
-        self.cause = Some(Arc::new(cause));
+    pub(crate) fn caused_by(mut self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.cause = Some(cause.into().into());
         self
     }
 

@@ -18,6 +18,7 @@ const COUNTERS: &[(&str, &str, &[Dimension])] = &[
         &[KIND, ("reason", &["expired", "refused", "closed", "shutdown"])],
     ),
     ("redlatch_reconnects_total", "Connections that broke or fell silent.", &[]),
+    ("redlatch_sale_stopped_total", "Calls that found their sale or stock stopped, or being rebuilt.", &[]),
     (
         "redlatch_cache_reads_total",
         "Keys that were read from the cache.",
@@ -42,6 +43,10 @@ const HISTOGRAMS: &[(&str, Unit, &str)] = &[
     ("redlatch_batch_seconds", Unit::Seconds, "How long the work on each batch took."),
     ("redlatch_batch_items", Unit::Count, "The number of items in each batch."),
     ("redlatch_stock_seconds", Unit::Seconds, "How long each call on a stock took."),
+    ("redlatch_sale_seconds", Unit::Seconds, "How long each call on a sale took."),
+    ("redlatch_sale_consume_seconds", Unit::Seconds, "How long a consumer took over each batch of events."),
+    ("redlatch_sale_events", Unit::Count, "The number of events in each batch that a consumer was given."),
+    ("redlatch_sale_lag_seconds", Unit::Seconds, "How old the oldest event of each batch was."),
 ];
 
 /// Tells the recorder that is installed now. A counter that already exists keeps its value.

@@ -48,6 +48,19 @@ impl TimedCall {
         Self::start(span, "redlatch_stock_seconds", Some(("call", call)))
     }
 
+    pub(crate) fn sale(name: &str, call: &'static str) -> Self {
+        let span = info_span!(target: "redlatch", "redlatch.sale", name = ?name, call, outcome = Empty);
+        Self::start(span, "redlatch_sale_seconds", Some(("call", call)))
+    }
+
+    /// `lag` is the age of the oldest of these events.
+    pub(crate) fn events(name: &str, consumer: &str, events: usize, lag: Duration) -> Self {
+        record("redlatch_sale_events", &[], events as f64);
+        record("redlatch_sale_lag_seconds", &[], lag.as_secs_f64());
+        let span = info_span!(target: "redlatch", "redlatch.events", name = ?name, consumer = ?consumer, events, outcome = Empty);
+        Self::start(span, "redlatch_sale_consume_seconds", None)
+    }
+
     pub(crate) fn end(mut self, outcome: &'static str) {
         self.outcome = outcome;
     }
@@ -163,6 +176,14 @@ pub(crate) fn submitted(outcome: &'static str) {
 
 pub(crate) fn batch_in_doubt(name: &str, error: &Error) {
     tracing::warn!(target: "redlatch", name = ?name, %error, "a batch did not finish");
+}
+
+pub(crate) fn sale_stopped() {
+    count("redlatch_sale_stopped_total", &[]);
+}
+
+pub(crate) fn consumer_waits(name: &str, consumer: &str, error: &dyn Display) {
+    tracing::warn!(target: "redlatch", name = ?name, consumer = ?consumer, %error, "events were not consumed, and will be tried again");
 }
 
 pub(crate) fn tick_skipped(name: &str) {

@@ -2,7 +2,8 @@
 //!
 //! | Job | Start at | On Redlock |
 //! |---|---|---|
-//! | Sell stock that is kept in Redis | [`Client::stock`] | no |
+//! | Sell carts of limited items | [`Client::sale`] | no |
+//! | The same for one item | [`Client::stock`] | no |
 //! | Put many orders into one transaction, under a lock | [`Client::batcher`] | yes |
 //! | Load a cached value once, however many ask | [`Client::cache`] | no |
 //! | Run a submission once, and replay its result | [`Client::idempotent`] | no |
@@ -16,6 +17,7 @@
 //! Its keys are its own: the same text may name a cache entry, a job and a mutex.
 //! Handles do no I/O, and a bad key or option is reported by the call that uses it.
 //!
+//! [`Client::sale`]: crate::Client::sale
 //! [`Client::stock`]: crate::Client::stock
 //! [`Client::batcher`]: crate::Client::batcher
 //! [`Client::cache`]: crate::Client::cache
@@ -32,7 +34,7 @@ mod election;
 mod fenced;
 mod idempotent;
 mod job;
-mod stock;
+mod sale;
 
 mod claims;
 mod handle;
@@ -44,7 +46,7 @@ mod waiter;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 
-pub use self::batcher::Batcher;
+pub use self::batcher::{BatchError, Batcher};
 pub use self::cache::{Cache, CacheMany};
 pub use self::commit::{Committed, Writes};
 pub use self::election::{Candidate, Changes, Election, Leader};
@@ -60,8 +62,12 @@ pub use self::idempotent::{Idempotent, Progress, Recorded, Submission};
 #[cfg(feature = "blocking")]
 pub(crate) use self::job::Schedule;
 pub use self::job::{Job, JobOutput, TickOutcome};
-pub use self::stock::Stock;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::sale::steps::redis as sale_replies;
+pub use self::sale::{
+    Cart, Event, EventKind, Events, Fences, ItemStatus, ListedReservation, Order, Reservation, Sale, SalePhase,
+    SaleStatus, Stock, StockCounts, Terms,
+};
 #[cfg(feature = "json")]
 pub use self::value::Json;
 pub use self::value::{BoxError, Value};
-pub use crate::store::{ListedReservation, Reservation, StockCounts};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::{Backend, Found, HoldInfo, Key, Pending, StockStore, Token};
+use super::{Backend, Found, HoldInfo, Key, Pending, Token};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::base::limits::RESERVED;
@@ -140,7 +140,7 @@ pub(crate) fn extra_time_for(bytes: usize) -> Duration {
 
 /// A step that answers [`Found`] gives `Held` if it was done, now or already. A `keep_for` of `None` is for good. Each
 /// write but a load's counts only once the master's replicas have it.
-pub(crate) trait RecordStore: StockStore {
+pub(crate) trait RecordStore: Send + Sync {
     fn backend(&self) -> Backend<'_>;
 
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;

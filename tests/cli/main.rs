@@ -9,6 +9,7 @@ mod inspect;
 mod interface;
 mod records;
 mod run;
+mod sale;
 mod stopping;
 mod submission;
 mod terminal;

@@ -274,7 +274,7 @@ async fn the_other_recipes_work_without_a_runtime() {
         assert!(stock.create(299).unwrap() && stock.add("more", 1).unwrap());
         assert!((0..300).all(|n| stock.reserve(&n.to_string(), &n.to_string(), 1).unwrap() == Reservation::Reserved));
         assert_eq!(stock.confirm("0").unwrap(), Reservation::Confirmed);
-        stock.cancel("1").unwrap();
+        assert_eq!(stock.cancel("1").unwrap(), Reservation::Cancelled);
         assert_eq!((stock.counts().unwrap().reserved, stock.list().map(Result::unwrap).count()), (298, 300));
         assert!(stock.remove().unwrap() && stock.list().map(|one| one.is_err()).eq([true]));
 
@@ -291,6 +291,42 @@ async fn the_other_recipes_work_without_a_runtime() {
         let tick =
             || client.job("report").run_tick(std::time::UNIX_EPOCH, |lease| lease.is_held()).unwrap().into_output();
         assert_eq!([tick(), tick()], [Some(true), None]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_sale_works_without_a_runtime() {
+    use redlatch::recipes::{Event, EventKind, Reservation::*, Terms};
+    let server = Server::start().await.unwrap();
+    let client = Client::connect(server.url()).unwrap();
+    outside_a_runtime(move || {
+        let (sale, terms) = (client.sale("noon"), Terms::new().item("shirt", 5).item("cap", 5).events_for("orders"));
+        assert!(sale.create(terms.clone()).unwrap() && sale.adjust("more", "cap", 1).unwrap());
+        assert_eq!(sale.reserve("a", "ada", [("shirt", 1)]).unwrap(), Reserved);
+        assert_eq!([sale.change("a", [("cap", 2)]).unwrap(), sale.extend("a", secs(60)).unwrap()], [Reserved; 2]);
+        assert_eq!([sale.confirm("a", [("cap", 2)]).unwrap(), sale.cancel("a").unwrap()], [Confirmed; 2]);
+        assert_eq!(sale.refund("a", "one", [("cap", 1)]).unwrap(), Refunded);
+        assert_eq!((sale.available(["shirt", "cap"]).unwrap(), sale.of_buyer("ada").unwrap().len()), (vec![5, 5], 1));
+
+        let unread = sale.rebuild(terms.clone(), || Err::<[redlatch::recipes::Order; 0], _>("the database is down"));
+        assert_eq!(unread.unwrap_err().kind(), ErrorKind::LoadFailed);
+        sale.rebuild(terms, || Ok::<_, String>([("b", "bob", [("shirt", 4)])])).unwrap();
+        assert_eq!((sale.counts("shirt").unwrap().sold, sale.list().count()), (4, 2));
+
+        // A consumer that panics must leave its lock and its events to the next.
+        let events = sale.events("orders");
+        let panicking = events.clone();
+        let fails = |_, _| -> Result<(), String> { std::panic::resume_unwind(Box::new("the consumer fails")) };
+        assert!(std::thread::spawn(move || panicking.consume(fails)).join().is_err());
+        let mut kinds = Vec::new();
+        let note = |batch: Vec<Event>, _| {
+            kinds.extend(batch.into_iter().map(|event| event.kind));
+            let client = client.clone();
+            std::thread::spawn(move || client.shutdown());
+        };
+        events.consume(note).unwrap();
+        assert_eq!((kinds.len(), kinds.last()), (6, Some(&EventKind::Rebuilt)));
     })
     .await;
 }

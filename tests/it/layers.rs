@@ -26,7 +26,7 @@ const STORES: &[&str] =
 
 /// A recipe's own steps have a form for each store.
 fn is_a_step(path: &Path) -> bool {
-    path.ends_with("steps.rs") || path.parent().is_some_and(|folder| folder.ends_with("steps"))
+    path.ends_with("steps.rs") || path.ancestors().any(|folder| folder.ends_with("steps"))
 }
 
 fn sources(path: &Path) -> Vec<PathBuf> {

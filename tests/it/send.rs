@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use redlatch::kind::{Exclusive, Permits, Write};
-use redlatch::recipes::{Changes, Writes};
+use redlatch::recipes::{Changes, Terms, Writes};
 use redlatch::testing::Server;
 use redlatch::{Client, Fence, Guard, Lease, Lock, Ticket};
 
@@ -73,6 +73,26 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(stock.add("id", 1));
     send(stock.counts());
     send(stock.remove());
+    send(stock.rebuild(1, || async { Ok::<_, String>([]) }));
+    let (sale, lines) = (client.sale("name"), [("item", 1)]);
+    send(sale.create(Terms::new()));
+    send(sale.reserve("id", "buyer", lines));
+    send(sale.change("id", lines));
+    send(sale.extend("id", Duration::MAX));
+    send(sale.confirm("id", lines));
+    send(sale.confirm_late("id", lines));
+    send(sale.cancel("id"));
+    send(sale.refund("id", "refund", lines));
+    send(sale.adjust("id", "item", 1));
+    send(sale.counts("item"));
+    send(sale.available(["item"]));
+    send(sale.get("id"));
+    send(sale.of_buyer("buyer"));
+    send(sale.status());
+    send(sale.events("orders").consume(|_, _| async { Ok::<_, String>(()) }));
+    send(sale.rebuild(Terms::new(), || async { Ok::<_, String>([("id", "buyer", lines)]) }));
+    send(sale.resume());
+    send(sale.remove());
     send(client.job("name").run_tick(SystemTime::UNIX_EPOCH, never_runs));
     send(client.fenced("key").read::<String>(fence));
     send(client.fenced("key").write(fence, &()));
@@ -94,7 +114,7 @@ fn handles_and_guards_can_be_shared_among_threads() {
     use redlatch::recipes::*;
     shared::<(Client, redlatch::Builder, redlatch::Config, redlatch::Error, redlatch::Owner, redlatch::Memory)>();
     shared::<(Lock, Guard, Lease, Ticket, redlatch::RwLock, redlatch::ReentrantRwLock)>();
-    shared::<(Cache, CacheMany, Idempotent, Stock, Job, Election, FencedValue, Writes)>();
+    shared::<(Cache, CacheMany, Idempotent, Sale, Stock, Events, Job, Election, FencedValue, Writes)>();
     #[cfg(feature = "blocking")]
     {
         use redlatch::blocking::{Client, Guard, Lease, Lock};

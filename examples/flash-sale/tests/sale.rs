@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 
 fn sale(database_url: &str, args: &str) -> Output {
     Command::new("sh")
-        .args(["-euc", r#". scripts/needs.sh; . scripts/servers.sh; start_redis; start_postgres; "$0" "$@""#])
+        .args(["-euc", r#". scripts/needs.sh; . scripts/servers.sh; start_postgres; "$0" "$@""#])
         .arg(env!("CARGO_BIN_EXE_flash-sale"))
         .args(args.split_whitespace())
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
@@ -15,14 +15,16 @@ fn sale(database_url: &str, args: &str) -> Output {
 }
 
 #[test]
-fn the_books_agree_after_a_kill_and_a_pause() {
-    let output = sale("", "--buyers 3000 --units 1500 --hold 5");
+fn the_books_agree_after_a_kill_a_pause_a_failover_and_a_wipe() {
+    let output = sale("", "--buyers 4000 --units 2000 --hold 2");
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{report}{}", String::from_utf8_lossy(&output.stderr));
-    for words in ["is killed", "is paused", "orders a second", "99th percentile", "the buyers agree"] {
+    for words in ["is killed just after", "is paused", "has taken over", "is rebuilt", "the buyers agree"] {
         assert!(report.contains(words), "{report}");
     }
-    assert!(!report.contains(" 0 reservations expired") && !report.contains(" 0 retries"), "{report}");
+    for nothing in [" 0 retries", " 0 orders came after", " 0 webhooks", " 0 payments"] {
+        assert!(!report.contains(nothing), "{report}");
+    }
 }
 
 #[test]

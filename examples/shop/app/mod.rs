@@ -4,7 +4,6 @@
 //! |---|---|
 //! | `GET /` | a cached page |
 //! | `GET /teas` | several cached values in one read |
-//! | `POST /sale` | a flash sale that cannot oversell |
 //! | `GET /order`, `POST /order` | a form that is safe to submit twice |
 //! | `POST /api/orders` | the same for API callers, by the `Idempotency-Key` header |
 
@@ -36,7 +35,6 @@ pub async fn open(client: Client, url: &str, stock: i64) -> Result<Router, BoxEr
     Ok(Router::new()
         .route("/", get(product_page))
         .route("/teas", get(teas))
-        .route("/sale", post(flash_sale))
         .route("/order", get(order_form).post(submit_form).layer(for_forms.required(true)))
         .route("/api/orders", post(api_order).layer(for_api.required(true)))
         .with_state(store))
@@ -53,11 +51,6 @@ async fn teas(State(store): State<Store>) -> Result<Html<String>, Refusal> {
     let cache = store.client.cache_many(keys).local_for(Duration::from_secs(5)).fail_open();
     let mut described = cache.get_or_load(|missing| store.describe_teas(missing)).await??;
     Ok(Html(pages::list(keys.iter().filter_map(|key| described.remove(*key)))))
-}
-
-async fn flash_sale(State(store): State<Store>) -> Result<String, Refusal> {
-    let order = store.place_order(&Uuid::new_v4().to_string(), 1).await?;
-    Ok(format!("Order {} is yours.\n", order.number))
 }
 
 /// Each showing of the form has a key of its own, which every submission of it repeats.

@@ -8,7 +8,7 @@ pub fn product(Product { stock, renders }: Product) -> String {
     page(&format!(
         r#"<p>A copper kettle. {stock} left.</p>
 <p><a href="/order">Order one</a>, or see <a href="/teas">our teas</a></p>
-<p><small>This is rendering {renders} of the page. It is cached until the next sale.</small></p>"#
+<p><small>This is rendering {renders} of the page. It is cached until the next order.</small></p>"#
     ))
 }
 

@@ -10,6 +10,7 @@ use redlatch::Owner;
 use crate::connection::{Connection, is_given};
 use crate::exit::Failure;
 use crate::records::Recipe;
+use crate::sale::SaleCommand;
 use crate::submission::Submission;
 use crate::top::Top;
 use crate::{duration, exit, hidden_urls, output};
@@ -99,6 +100,9 @@ pub enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Look at a sale or a stock, adjust its units, or resume it
+    #[command(subcommand, after_help = "Example:\n  redlatch sale show noon")]
+    Sale(SaleCommand),
     /// Show what became of an idempotent submission
     #[command(after_help = "Example:\n  redlatch lookup first --http 'POST /orders' --identity ada")]
     Lookup {
@@ -204,12 +208,14 @@ impl Command {
             | Self::Lookup { connection, .. }
             | Self::Forget { connection, .. }
             | Self::Doctor { connection } => Some(connection),
+            Self::Sale(command) => Some(command.connection()),
             Self::Completions { .. } => None,
         }
     }
 
     fn with_variables(mut self, matches: &clap::ArgMatches) -> Result<Self, Failure> {
-        let matches = matches.subcommand().map_or(matches, |(_, matches)| matches);
+        let innermost = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1)).last();
+        let matches = innermost.unwrap_or(matches);
         self.connection().map_or(Ok(()), |connection| connection.resolve(matches))?;
         if let Self::Run(run) = &mut self {
             let Connection { config, max_ttl, .. } = &run.connection;

@@ -14,6 +14,7 @@ mod json;
 mod output;
 mod records;
 mod run;
+mod sale;
 mod submission;
 mod table;
 mod top;
@@ -42,6 +43,7 @@ fn perform(command: Command) -> Outcome {
         Command::Run(args) => return run::run(*args),
         Command::Doctor { connection } => return block_on(doctor::examine(&connection)),
         Command::Top(top) => block_on(top.show())?,
+        Command::Sale(command) => block_on(command.perform())?,
         Command::Status { name, json, recipe: Some(recipe), connection } => {
             block_on(async { recipe.status(&connection.connect().await?, name, json).await })?;
         }

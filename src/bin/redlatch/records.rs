@@ -1,4 +1,4 @@
-//! `status --recipe` and `list --recipe`: stocks, cached values and submissions.
+//! `status --recipe` and `list --recipe`: sales, stocks, cached values and submissions.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,18 +6,19 @@ use std::time::Duration;
 use clap::ValueEnum;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use redlatch::diagnosis::Discovered;
-use redlatch::recipes::{Bytes, Recorded};
+use redlatch::recipes::{Bytes, Recorded, SaleStatus};
 use redlatch::{Client, ErrorKind};
 use serde_json::{Map, Value};
 
 use crate::exit::Failure;
 use crate::output::{escaped, print};
-use crate::{duration, json, submission, table};
+use crate::{duration, json, sale, submission, table};
 
 const READ_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Recipe {
+    Sale,
     Stock,
     Cache,
     Idempotent,
@@ -62,6 +63,7 @@ type Row = [Field; 4];
 impl Recipe {
     fn name(self) -> &'static str {
         match self {
+            Self::Sale => "sale",
             Self::Stock => "stock",
             Self::Cache => "cache",
             Self::Idempotent => "idempotent",
@@ -71,6 +73,7 @@ impl Recipe {
 
     fn columns(self) -> [&'static str; 4] {
         match self {
+            Self::Sale => ["key", "phase", "items", "sold"],
             Self::Stock => ["key", "available", "reserved", "sold"],
             Self::Cache => ["key", "state", "bytes", "fresh_for_ms"],
             Self::Idempotent | Self::Http => ["key", "state", "bytes", "fingerprint"],
@@ -79,10 +82,19 @@ impl Recipe {
 
     async fn read(self, client: &Client, key: String) -> redlatch::Result<Option<Row>> {
         let fields = match self {
-            Self::Stock => match client.stock(&key).counts().await {
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                counts => Some(counts.map(|it| [it.available, it.reserved, it.sold].map(Field::Number))?),
-            },
+            Self::Sale => unless_missing(client.sale(&key).status().await)?.map(|status| {
+                let sold = status.items.values().map(|item| item.counts.sold).sum();
+                [
+                    Field::Text(sale::phase_of(&status).into()),
+                    Field::Number(status.items.len() as u64),
+                    Field::Number(sold),
+                ]
+            }),
+            // A stopped stock has no `counts`, and must not end a listing.
+            Self::Stock => unless_missing(client.stock(&key).status().await)?.map(|status| {
+                let counts = status.items.values().next().map(|item| item.counts).unwrap_or_default();
+                [counts.available, counts.reserved, counts.sold].map(Field::Number)
+            }),
             Self::Cache => client.cache(&key).describe().await?.map(|(bytes, fresh_for)| {
                 let state = bytes.map_or("missing", |_| if fresh_for.is_zero() { "stale" } else { "fresh" });
                 [Field::Text(state.into()), Field::size(bytes), Field::Span(fresh_for)]
@@ -128,6 +140,13 @@ impl Recipe {
         }
         let rows: Vec<Row> = records.try_collect().await?;
         print(if rows.is_empty() { "No matching record is kept\n".into() } else { self.table(&rows) })
+    }
+}
+
+fn unless_missing(status: redlatch::Result<SaleStatus>) -> redlatch::Result<Option<SaleStatus>> {
+    match status {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        status => status.map(Some),
     }
 }
 

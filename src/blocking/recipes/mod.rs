@@ -39,14 +39,16 @@ macro_rules! wrapper {
     )+};
 }
 
+mod batcher;
 mod cache;
 mod fenced;
 mod idempotent;
 mod sale;
 mod schedule;
 
+pub use self::batcher::Batcher;
 pub use self::cache::{Cache, CacheMany};
 pub use self::fenced::FencedValue;
 pub use self::idempotent::Idempotent;
-pub use self::sale::{Batcher, Stock};
+pub use self::sale::{Events, Sale, Stock};
 pub use self::schedule::{Candidate, Election, Job};

@@ -1,5 +1,6 @@
 //! Group commit: the items that arrive while a lock is busy are all handled in its next critical section.
 
+mod error;
 mod queue;
 mod worker;
 
@@ -8,8 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
+use parking_lot::Mutex;
 use tracing::Instrument;
 
+pub use self::error::BatchError;
 use self::queue::Queues;
 use self::worker::Worker;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -23,16 +26,21 @@ type Work<Item, Output, E> =
     dyn Fn(String, Vec<Item>, Lease) -> BoxFuture<'static, Result<Vec<Output>, E>> + Send + Sync;
 
 /// What a caller is told. The inner error is shared by all the callers of its batch.
-type Answer<Output, E> = Result<Result<Output, Arc<E>>>;
+type Answer<Output, E> = Result<Result<Output, BatchError<E>>>;
 
 /// Runs work on batches of items, each batch under the mutex of its name. It comes from [`Client::batcher`].
 ///
-/// Make one and clone it, since only clones share batches. Setting an option gives a batcher of its own.
+/// Make one and clone it, since only clones share batches. Clones share their options too, whichever of them sets one.
 #[must_use = "a batcher does nothing until something is submitted"]
 pub struct Batcher<Item, Output, E> {
     client: Client,
     work: Arc<Work<Item, Output, E>>,
     queues: Arc<Queues<Item, Answer<Output, E>>>,
+    options: Arc<Mutex<Options>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Options {
     max_batch: usize,
     max_pending: usize,
     ttl: Option<Duration>,
@@ -70,9 +78,7 @@ impl Client {
             client: self.clone(),
             work: Arc::new(move |name, items, lease| work(name, items, lease).boxed()),
             queues: Arc::default(),
-            max_batch: DEFAULT_MAX_BATCH,
-            max_pending: usize::MAX,
-            ttl: None,
+            options: Arc::new(Mutex::new(Options { max_batch: DEFAULT_MAX_BATCH, max_pending: usize::MAX, ttl: None })),
         }
     }
 }
@@ -80,18 +86,21 @@ impl Client {
 impl<Item, Output, E> Batcher<Item, Output, E> {
     /// The most items in one batch. It is at least 1, and the default is 1,000.
     pub fn max_batch(self, items: usize) -> Self {
-        Self { max_batch: items, queues: Arc::default(), ..self }
+        self.options.lock().max_batch = items;
+        self
     }
 
     /// [`submit`](Self::submit) fails at once with [`Overloaded`](ErrorKind::Overloaded) if so many items of that name
     /// already wait for a batch. It is at least 1, and by default there is no limit.
     pub fn max_pending(self, items: usize) -> Self {
-        Self { max_pending: items, queues: Arc::default(), ..self }
+        self.options.lock().max_pending = items;
+        self
     }
 
     /// The [TTL](crate::Lock::ttl) of the lock: how long other processes wait for one that has died in a batch.
     pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl: Some(ttl), queues: Arc::default(), ..self }
+        self.options.lock().ttl = Some(ttl);
+        self
     }
 }
 
@@ -110,7 +119,7 @@ impl<Item: Send + 'static, Output: Send + 'static, E: Send + Sync + 'static> Bat
     ///
     /// After any other, the work has not seen the item: [`Overloaded`](ErrorKind::Overloaded) beyond
     /// [`max_pending`](Self::max_pending), and those of [`Lock::lock`](crate::Lock::lock).
-    pub async fn submit(&self, name: impl AsRef<str>, item: Item) -> Result<Result<Output, Arc<E>>> {
+    pub async fn submit(&self, name: impl AsRef<str>, item: Item) -> Result<Result<Output, BatchError<E>>> {
         let timed = TimedCall::submit(name.as_ref());
         let answer = self.wait_for_batch(name.as_ref(), item).instrument(timed.span.clone()).await;
         timed.end(match &answer {
@@ -124,13 +133,14 @@ impl<Item: Send + 'static, Output: Send + 'static, E: Send + Sync + 'static> Bat
     }
 
     async fn wait_for_batch(&self, name: &str, item: Item) -> Answer<Output, E> {
-        for (option, value) in [("max_batch", self.max_batch), ("max_pending", self.max_pending)] {
+        let Options { max_batch, max_pending, .. } = *self.options.lock();
+        for (option, value) in [("max_batch", max_batch), ("max_pending", max_pending)] {
             if value == 0 {
                 return Err(Error::invalid(format!("{option} must be at least 1")));
             }
         }
         let work = self.client.engine().begin()?;
-        let (mut caller, new_queue) = self.queues.push(name, item, self.max_pending)?;
+        let (mut caller, new_queue) = self.queues.push(name, item, max_pending)?;
         if let Some(queue) = new_queue {
             tokio::spawn(Worker { batcher: self.clone(), queue, _work: work }.run());
         }
@@ -141,15 +151,17 @@ impl<Item: Send + 'static, Output: Send + 'static, E: Send + Sync + 'static> Bat
 
 impl<Item, Output, E> Clone for Batcher<Item, Output, E> {
     fn clone(&self) -> Self {
-        Self { client: self.client.clone(), work: self.work.clone(), queues: self.queues.clone(), ..*self }
+        Self {
+            client: self.client.clone(),
+            work: self.work.clone(),
+            queues: self.queues.clone(),
+            options: self.options.clone(),
+        }
     }
 }
 
 impl<Item, Output, E> fmt::Debug for Batcher<Item, Output, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batcher")
-            .field("max_batch", &self.max_batch)
-            .field("max_pending", &self.max_pending)
-            .finish_non_exhaustive()
+        f.debug_struct("Batcher").field("options", &*self.options.lock()).finish_non_exhaustive()
     }
 }

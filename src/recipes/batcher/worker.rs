@@ -1,13 +1,12 @@
 //! The task that runs the batches of one name, for as long as it has items.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 
 use futures_util::future::FutureExt;
 use tracing::Instrument;
 
 use super::queue::OwnedQueue;
-use super::{Answer, Batcher};
+use super::{Answer, BatchError, Batcher};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::planted::is_planted;
 use crate::base::telemetry::{self, TimedCall};
@@ -22,11 +21,12 @@ pub(super) struct Worker<Item, Output, E> {
 
 impl<Item, Output, E> Worker<Item, Output, E> {
     pub(super) async fn run(self) {
-        let Batcher { client, ttl, .. } = &self.batcher;
-        let lock = client.mutex(self.queue.name()).ttl(ttl.unwrap_or(client.engine().settings.ttl));
+        let Batcher { client, options, .. } = &self.batcher;
         // The lock is released after each batch, so that processes take turns, and each batch has a fence of its own.
         let serve = async {
             while !self.queue.close_if_empty() {
+                let ttl = options.lock().ttl.unwrap_or(client.engine().settings.ttl);
+                let lock = client.mutex(self.queue.name()).ttl(ttl);
                 tokio::select! {
                     biased;
                     () = self.queue.emptied() => {}
@@ -47,7 +47,8 @@ impl<Item, Output, E> Worker<Item, Output, E> {
         // The items are taken only if the lease still lasts. Otherwise they wait for the next grant.
         let work = async |lease| {
             let items: Vec<_>;
-            (items, callers) = self.queue.take(self.batcher.max_batch).into_iter().unzip();
+            let max_batch = self.batcher.options.lock().max_batch.max(1);
+            (items, callers) = self.queue.take(max_batch).into_iter().unzip();
             if items.is_empty() {
                 return Ok(Vec::new());
             }
@@ -62,7 +63,7 @@ impl<Item, Output, E> Worker<Item, Output, E> {
             Ok(Ok(Ok(outputs))) if outputs.len() != callers.len() => {
                 Err(in_doubt(&format!("it gave {} results for {} items", outputs.len(), callers.len())))
             }
-            Ok(Ok(results)) => Ok(results.map_err(Arc::new)),
+            Ok(Ok(results)) => Ok(results.map_err(BatchError::new)),
             Ok(Err(lost)) => Err(in_doubt(&lost.to_string()).caused_by(lost)),
             Err(_) => Err(in_doubt("it panicked")),
         };

@@ -5,7 +5,6 @@ pub(crate) mod glob;
 pub(crate) mod lock;
 pub(crate) mod records;
 mod server;
-mod stock;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,5 +1,6 @@
 //! The recipes' records in memory. Each step does what its namesake under `lua/recipes` does.
 
+use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
@@ -35,6 +36,8 @@ pub(crate) struct Entry {
     pub(crate) ticks: BTreeMap<u128, Token>,
     /// The latest tick that was dropped. It and all before it count as taken.
     pub(crate) floor: Option<u128>,
+    /// What a recipe keeps in a type of its own.
+    pub(crate) custom: Option<Box<dyn Any + Send>>,
 }
 
 impl Records {

@@ -10,7 +10,6 @@ use uuid::Uuid;
 use super::glob;
 use super::lock::{Context, Lock};
 use super::records::Records;
-use super::stock::Stocks;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
@@ -44,7 +43,6 @@ pub(crate) struct Server {
     /// By the text of the key, which clients with different prefixes can share.
     locks: HashMap<Box<str>, (Key, Lock)>,
     pub(super) records: Records,
-    pub(super) stocks: Stocks,
     shared: Shared,
     pub(super) clients: BTreeMap<ConnectionId, Arc<dyn Holds>>,
     connections: ConnectionId,
@@ -70,7 +68,6 @@ impl Server {
             available: true,
             locks: HashMap::new(),
             records: Records::default(),
-            stocks: Stocks::default(),
             shared: Shared {
                 now: clock.now(),
                 grace_end: Duration::ZERO,
@@ -122,7 +119,7 @@ impl Server {
         self.requests_until_sweep = self.requests_until_sweep.checked_sub(1).unwrap_or_else(|| {
             self.locks.retain(|_, (_, lock)| lock.expire(now));
             self.shared.subscriptions.retain(|_, subscription| !subscription.is_unused_for(Duration::ZERO));
-            self.locks.len() + self.shared.subscriptions.len() + self.records.expire(now) + self.stocks.expire(now)
+            self.locks.len() + self.shared.subscriptions.len() + self.records.expire(now)
         });
         self.available
     }

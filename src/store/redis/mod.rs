@@ -8,7 +8,6 @@ mod listing;
 mod peek;
 pub(crate) mod protocol;
 pub(crate) mod records;
-pub(crate) mod stock;
 mod transport;
 
 use std::sync::Arc;

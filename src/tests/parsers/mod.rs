@@ -26,7 +26,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("reply", stored::reply),
     ("receipt", stored::receipt),
     ("record", stored::record),
-    ("stock", stored::stock),
+    ("sale", stored::sale),
     ("json", requests::json),
     ("multipart", requests::multipart),
     ("response", stored::response),

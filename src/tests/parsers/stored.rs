@@ -8,15 +8,12 @@ use http::{HeaderMap, HeaderValue};
 use redis::Value;
 
 use super::text;
-use crate::recipes::Value as _;
 use crate::recipes::tower::key;
 use crate::recipes::tower::stored::Stored;
+use crate::recipes::{Reservation, Value as _, sale_replies};
 use crate::store::redis::protocol::{hold, reply};
 use crate::store::redis::records::{read_commit, read_record, write_head};
-use crate::store::redis::stock;
-use crate::store::{
-    Acquired, Busy, Commit, Found, Grant, Hold, HoldInfo, Listing, Message, Record, Reservation, Role, Token,
-};
+use crate::store::{Acquired, Busy, Commit, Found, Grant, Hold, HoldInfo, Listing, Message, Record, Role, Token};
 
 pub(super) fn hold(input: &[u8]) -> bool {
     hold::parse(&text(input)).inspect(|hold| assert_hold_reads_back(hold.token, &hold.role)).is_some()
@@ -146,16 +143,18 @@ pub(super) fn record(input: &[u8]) -> bool {
     true
 }
 
-/// The input is tried as the reply to a step, and as a stored reservation.
-pub(super) fn stock(input: &[u8]) -> bool {
+/// The input is tried as a stored cart, and as the first line of a reply that has a stamp.
+pub(super) fn sale(input: &[u8]) -> bool {
     let (input, now_ms) = (text(input), 1_000_000);
-    let reply = stock::read_reply(&input).inspect(|reply| assert_eq!(reply.is_sold_out, input.starts_with('!')));
-    let reservation = stock::read_reservation("r:id", &input, now_ms).inspect(|it| {
-        assert!(input.ends_with(&format!(" b:{}", it.buyer)));
-        assert_eq!(it.time_left.is_some_and(|left| !left.is_zero()), it.state == Reservation::Reserved);
+    let line = sale_replies::read_line(&input).filter(|&(_, stamp, _)| stamp != Default::default());
+    if let Some((words, _, is_sold_out)) = line {
+        assert!(!words.contains('@') && is_sold_out == input.starts_with('!'));
+    }
+    let cart = sale_replies::read_cart("r:id", &input, now_ms).inspect(|cart| {
+        assert!(input.ends_with(&format!(" b:{}", cart.buyer)));
+        assert_eq!(cart.time_left.is_some_and(|left| !left.is_zero()), cart.state == Reservation::Reserved);
     });
-    assert!(reply.is_none() || reservation.is_none(), "a text has one meaning");
-    reply.is_some() || reservation.is_some()
+    line.is_some() || cart.is_some()
 }
 
 pub(super) fn response(input: &[u8]) -> bool {

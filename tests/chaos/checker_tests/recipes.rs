@@ -1,7 +1,9 @@
 use std::ops::Range;
 
 use chaos::checker::Promise::{self, Batcher, Cache, Election, Errors, Idempotency, Jobs, Progress, Stock};
-use chaos::history::recipes::{Answer, CacheKey, Event, Order, Origin, Request, StockStep};
+use chaos::history::recipes::{
+    Answer, CacheKey, Change, Event, Order, Origin, Request, SaleEvent, SaleStep, StockStep,
+};
 use chaos::history::{self, CallId, Effect, Mode, Style};
 
 use crate::story::{CALM, Story, erased, failure, ms, request};
@@ -239,9 +241,55 @@ fn a_stock_agrees_with_what_its_buyers_were_told() {
         (&[(StockStep::Confirm(first), Answer::NotFound)], "gone or changed"),
         (&[(StockStep::Create, Answer::Done)], "twice"),
         (&[(StockStep::Count, Answer::Failed(failure("NotFound")))], "a stock is gone"),
+        (&[(StockStep::Count, Answer::Failed(failure("Stopped")))], "has stopped"),
     ] {
         then(steps).needs(erased(0), 1026..1027, Stock, words);
         then(steps).with(|story| story.fault(promoted(), 1026..1027)).breaks(Stock, words);
+    }
+}
+
+/// A sale in which one pair is bought, the consumer is given these events, and then this step is taken.
+fn checkout(events: &[(u64, Change, [u64; 2])], last: (SaleStep, Answer)) -> Story {
+    let pair = Order { units: 1, ..order(0, 0) };
+    let bought = [(SaleStep::Reserve(pair), Answer::Reserved), (SaleStep::Confirm(pair), Answer::Confirmed)];
+    story().with(|story| {
+        for (at, (step, answer)) in
+            (1000..).step_by(10).zip([(SaleStep::Create, Answer::Done)].into_iter().chain(bought))
+        {
+            story.recipe(1, Request::Sale(1, step), at..at + 5, answer);
+        }
+        let events =
+            events.iter().map(|&(number, change, units)| SaleEvent { number, change, id: pair.id.to_string(), units });
+        story.note(1030, 1, chaos::history::Event::Recipe(Event::Consumed { sale: 1, events: events.collect() }));
+        story.recipe(1, Request::Sale(1, last.0), 1040..1045, last.1);
+    })
+}
+
+#[test]
+fn a_sale_sells_whole_carts_and_its_consumer_hears_of_each_change() {
+    let books = |left, right| (SaleStep::Count, Answer::Books { items: vec![left, right], behind: 0 });
+    let sound = || books([30, 0, 1], [30, 0, 1]);
+    let (reserved, confirmed) = ((1, Change::Reserved, [1, 1]), (2, Change::Confirmed, [1, 1]));
+    checkout(&[reserved, reserved, confirmed], sound()).passes();
+    for (last, words) in [
+        (books([30, 0, 1], [30, 0, 0]), "half a cart"),
+        (books([29, 0, 1], [30, 0, 1]), "do not add up"),
+        (books([18, 0, 19], [30, 0, 19]), "than there are"),
+    ] {
+        checkout(&[reserved, confirmed], last).with(|story| story.fault(erased(0), 1026..1027)).breaks(Stock, words);
+    }
+    for (events, last, words) in [
+        (&[reserved][..], sound(), "no consumer heard"),
+        (&[reserved, (3, Change::Confirmed, [1, 1])], sound(), "skipped"),
+        (&[reserved, confirmed, (2, Change::Ended, [1, 1])], sound(), "one number"),
+        (&[reserved, confirmed, (3, Change::Confirmed, [1, 1])], sound(), "two events"),
+        (&[reserved, (2, Change::Confirmed, [1, 0])], sound(), "half a cart"),
+        (&[reserved, (2, Change::Confirmed, [31, 31])], sound(), "than there are"),
+        (&[reserved, confirmed], (SaleStep::Cancel(order(0, 0)), Answer::Ended), "a sold cart has ended"),
+        (&[reserved, confirmed], (SaleStep::Count, Answer::Failed(failure("Stopped"))), "has stopped"),
+    ] {
+        checkout(events, last.clone()).needs(erased(0), 1026..1027, Stock, words);
+        checkout(events, last).with(|story| story.fault(promoted(), 1026..1027)).breaks(Stock, words);
     }
 }
 

@@ -15,13 +15,16 @@ const LOOKS_FOR_LEFTOVERS: usize = 100;
 
 /// What a key has in its name if it is meant to outlive its users: a fence counter, a recipe's record, the marker of a
 /// server's run, or what is swept on a server that evicts only while some client is active.
-const LASTING: [&str; 9] = [
+const LASTING: [&str; 12] = [
     "}:fence",
     "}:cache:",
     "}:idempotent:",
     "}:job:",
     "}:stock:",
     "}:expiry:stock:",
+    "}:sale:",
+    "}:expiry:sale:",
+    "}:events:sale:",
     "}:run",
     "}:deadlines",
     "}:copies",

@@ -72,7 +72,7 @@ async fn calls_that_finish_work_are_admitted_until_the_client_stops() {
 
         assert_closed(stock.reserve("new", "ada", 1).await);
         assert_eq!(stock.confirm("paid").await.unwrap(), Reservation::Confirmed);
-        stock.cancel("abandoned").await.unwrap();
+        assert_eq!(stock.cancel("abandoned").await.unwrap(), Reservation::Cancelled);
         guard.commit(Writes::new().increment("sold", 1)).await.unwrap();
         balance.write(fence, &value).await.unwrap();
         page.set(&value).await.unwrap();

@@ -24,7 +24,7 @@ on_each_store! {
 
 type Batch = (Vec<u32>, Fence);
 type Sales = Batcher<u32, u32, String>;
-type Answer = redlatch::Result<Result<u32, Arc<String>>>;
+type Answer = redlatch::Result<Result<u32, redlatch::recipes::BatchError<String>>>;
 
 /// Items that make their batch go wrong.
 const FAILS: u32 = 1001;
@@ -155,10 +155,10 @@ async fn beyond_max_pending_an_item_is_refused_at_once(store: Store) {
     assert!(join_all(calls.into_iter().map(answer)).await.iter().all(Result::is_ok));
 
     for (sales, name, why) in [
-        (sales.clone().max_pending(0), "sku", "max_pending must be"),
-        (sales.clone().max_batch(0), "sku", "max_batch must be"),
-        (sales.clone().ttl(Duration::ZERO), "sku", "ttl must be"),
-        (sales.clone(), "", "name must be"),
+        (shop.sales(&client).max_pending(0), "sku", "max_pending must be"),
+        (shop.sales(&client).max_batch(0), "sku", "max_batch must be"),
+        (shop.sales(&client).ttl(Duration::ZERO), "sku", "ttl must be"),
+        (shop.sales(&client), "", "name must be"),
     ] {
         fails_saying(sales.submit(name, 5).await, ErrorKind::InvalidInput, why);
     }
@@ -256,4 +256,23 @@ async fn a_process_that_is_killed_or_paused_in_a_batch_is_overtaken() {
     worker.pause();
     assert_eq!(answer(submit(&sales, 2)).await.unwrap(), Ok(4));
     resume_as_lost(worker).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_that_sets_an_option_still_shares_the_batches() {
+    let sizes = |_, items: Vec<()>, _| async move { Ok::<_, ()>(vec![items.len(); items.len()]) };
+    let batcher = Client::in_memory().batcher(sizes);
+    let clone = batcher.clone().max_batch(2);
+    let (first, second, third) =
+        tokio::join!(batcher.submit("sku", ()), clone.submit("sku", ()), batcher.submit("sku", ()));
+    assert_eq!([first, second, third].map(|answer| answer.unwrap().unwrap()), [2, 2, 1]);
+}
+
+#[tokio::test]
+async fn the_error_of_a_batch_works_with_the_question_mark_even_if_it_is_a_box() {
+    use redlatch::recipes::BoxError;
+    let batcher =
+        Client::in_memory().batcher(|_, _: Vec<()>, _| async { Err::<Vec<()>, BoxError>("no database".into()) });
+    let buy = async || Ok::<_, BoxError>(batcher.submit("sku", ()).await??);
+    assert_eq!(buy().await.unwrap_err().to_string(), "no database");
 }

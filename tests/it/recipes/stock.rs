@@ -1,7 +1,7 @@
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use redlatch::recipes::Reservation::*;
-use redlatch::recipes::{ListedReservation, Stock};
+use redlatch::recipes::{ListedReservation, Order, Stock};
 use test_support::millis;
 use tokio::time::sleep;
 
@@ -16,6 +16,8 @@ on_each_store! {
     the_hint_follows_the_answers_and_soon_lapses,
     a_stock_that_is_removed_or_has_expired_is_not_made_afresh,
     any_text_is_an_id_or_a_buyer,
+    what_the_creating_handle_says_binds_every_other,
+    a_stock_has_the_calls_of_a_sale,
 }
 
 const MAX_UNITS: u64 = (1 << 53) - 1;
@@ -54,16 +56,17 @@ async fn a_repeat_gives_the_state_of_the_first_reservation_even_when_sold_out(st
     assert_eq!(other.confirm("c").await.unwrap(), NotFound);
     assert_eq!(counts(&stock).await, [0, 1, 2]);
 
-    for id in ["a", "a", "c"] {
-        other.cancel(id).await.unwrap();
+    for (id, answer) in [("a", Confirmed), ("c", Cancelled), ("c", Cancelled)] {
+        assert_eq!(other.cancel(id).await.unwrap(), answer);
     }
-    assert_eq!([stock.confirm("a").await.unwrap(), stock.reserve("c", "cy", 1).await.unwrap()], [Cancelled; 2]);
+    assert_eq!((stock.reserve("c", "cy", 1).await.unwrap(), counts(&stock).await), (Cancelled, [0, 1, 2]));
+    assert_eq!([stock.refund("a", "all", 2).await.unwrap(), other.refund("a", "all", 2).await.unwrap()], [Refunded; 2]);
     assert_eq!([stock.add("a", 5).await.unwrap(), other.add("a", 5).await.unwrap()], [true, false]);
     fails_saying(other.add("a", 6).await, ErrorKind::Conflict, "another number of units");
     assert_eq!(counts(&stock).await, [7, 1, 0]);
     let all = listed(&stock).await;
     let shown: Vec<_> = all.iter().map(|one| (&*one.id, &*one.buyer, one.units, one.state)).collect();
-    assert_eq!(shown, [("a", "ada", 2, Cancelled), ("b", "bob", 1, Reserved), ("c", "", 0, Cancelled)]);
+    assert_eq!(shown, [("a", "ada", 2, Confirmed), ("b", "bob", 1, Reserved), ("c", "", 0, Cancelled)]);
     assert!(all[0].time_left.is_none() && (secs(800)..=secs(900)).contains(&all[1].time_left.unwrap()));
 }
 
@@ -78,7 +81,7 @@ async fn an_unpaid_reservation_returns_by_itself_and_frees_its_buyer(store: Stor
     assert_eq!([stock.confirm("brief").await.unwrap(), stock.reserve("brief", "ada", 1).await.unwrap()], [Expired; 2]);
     assert_eq!(stock.confirm("again").await.unwrap(), Confirmed);
     assert_eq!(stock.reserve("third", "ada", 1).await.unwrap(), OverLimit);
-    stock.cancel("brief").await.unwrap();
+    assert_eq!(stock.cancel("brief").await.unwrap(), Expired);
     assert_eq!(counts(&stock).await, [3, 1, 1]);
 }
 
@@ -105,7 +108,7 @@ async fn expired_units_are_found_however_many_have_expired(store: Store) {
         sleep(secs(2)).await;
         eventually("all have expired", async || listed(&stock).await.iter().all(|one| one.state != Reserved)).await;
         assert_eq!(stock.clone().limit_per_buyer(units).reserve(round, buyer, units).await.unwrap(), Reserved);
-        stock.cancel(round).await.unwrap();
+        assert_eq!(stock.cancel(round).await.unwrap(), Cancelled);
         assert_eq!(counts(&stock).await, [1500, 0, 0]);
     }
 }
@@ -120,7 +123,7 @@ async fn bad_input_is_refused_and_changes_nothing(store: Store) {
         (stock.reserve("", "ada", 1).await.map(drop), "id must be 1 to 1024 bytes, not 0"),
         (stock.reserve("a", &huge, 1).await.map(drop), "buyer must be"),
         (stock.confirm(&huge).await.map(drop), "not 1025"),
-        (stock.cancel("").await, "id must be"),
+        (stock.cancel("").await.map(drop), "id must be"),
         (stock.add("a", 0).await.map(drop), "units must be"),
         (stock.add("a", 2).await.map(drop), "past 9007199254740991"),
         (client.stock("new").create(MAX_UNITS + 1).await.map(drop), "units must be"),
@@ -135,7 +138,7 @@ async fn bad_input_is_refused_and_changes_nothing(store: Store) {
     assert!(listed(&stock).await.is_empty() && stock.add("a", 1).await.unwrap());
     assert_eq!(stock.reserve("a", "ada", MAX_UNITS - 2).await.unwrap(), Reserved);
     assert_eq!(counts(&stock).await, [2, MAX_UNITS - 2, 0]);
-    stock.cancel("a").await.unwrap();
+    assert_eq!(stock.cancel("a").await.unwrap(), Cancelled);
     assert_eq!(counts(&stock).await, [MAX_UNITS, 0, 0]);
 }
 
@@ -143,7 +146,7 @@ pub(super) async fn assert_is_missing(stock: &Stock) {
     for refused in [
         stock.reserve("a", "ada", 1).await.map(drop),
         stock.confirm("a").await.map(drop),
-        stock.cancel("a").await,
+        stock.cancel("a").await.map(drop),
         stock.add("a", 1).await.map(drop),
         stock.counts().await.map(drop),
         stock.list().try_next().await.map(drop),
@@ -195,6 +198,41 @@ async fn any_text_is_an_id_or_a_buyer(store: Store) {
     assert_eq!(all.iter().map(|one| (&*one.id, &*one.buyer)).collect::<Vec<_>>(), texts.map(|text| (text, text)));
 }
 
+async fn what_the_creating_handle_says_binds_every_other(store: Store) {
+    let (server, client) = store.start().await;
+    client.stock("sku").limit_per_buyer(2).hold_for(secs(60)).create(10).await.unwrap();
+    let plain = connect(&server.url()).await.stock("sku");
+    let looser = plain.clone().limit_per_buyer(5).hold_for(secs(3600));
+    for (handle, units) in [(&plain, 3), (&looser, 3), (&plain.clone().limit_per_buyer(1), 2)] {
+        assert_eq!(handle.reserve("a", "ada", units).await.unwrap(), OverLimit);
+    }
+    assert_eq!(looser.reserve("a", "ada", 2).await.unwrap(), Reserved);
+    assert!(plain.get("a").await.unwrap().unwrap().time_left.unwrap() <= secs(60));
+    let later = std::time::SystemTime::now() + secs(3600);
+    assert_eq!(plain.opens_at(later).reserve("b", "bob", 1).await.unwrap(), NotOpen);
+}
+
+async fn a_stock_has_the_calls_of_a_sale(store: Store) {
+    let (_server, client) = store.start().await;
+    let stock = client.stock("sku").events_for("orders");
+    stock.create(10).await.unwrap();
+    assert_eq!(stock.clone().hold_for(millis(1)).reserve("a", "ada", 3).await.unwrap(), Reserved);
+    eventually("it expires", async || stock.available().await.unwrap() == 10).await;
+    assert_eq!(
+        [stock.extend("a", secs(60)).await.unwrap(), stock.confirm_late("a").await.unwrap()],
+        [Expired, Confirmed]
+    );
+    assert_eq!(stock.refund("a", "one", 1).await.unwrap(), Refunded);
+    assert!(stock.adjust("damp", -4).await.unwrap());
+    let bought = stock.of_buyer("ada").await.unwrap().remove(0);
+    assert_eq!((bought.units, bought.refunded, counts(&stock).await), (3, 1, [4, 0, 2]));
+    assert_eq!(stock.status().await.unwrap().behind["orders"], 5);
+
+    let orders = [Order::of_stock("b", "bob", 4).refund_of_stock("two", 2)];
+    stock.rebuild(6, async || Ok::<_, Infallible>(orders)).await.unwrap();
+    assert_eq!((stock.refund("b", "two", 2).await.unwrap(), counts(&stock).await), (Refunded, [2, 0, 4]));
+}
+
 #[tokio::test]
 async fn calls_that_are_ready_together_share_a_script_and_its_commands() {
     let (server, client) = start().await;
@@ -228,7 +266,7 @@ async fn other_data_in_a_key_is_left_alone_and_fails_no_other_stock() {
     }
     fails_saying(stock.create(5).await, ErrorKind::Conflict, "other data");
     server.run(&["DEL", &hash, &index]).await;
-    server.run(&["HSET", &hash, "head", "rl2 5"]).await;
+    server.run(&["HSET", &hash, "head", "rl3 5"]).await;
     for refused in [
         stock.reserve("a", "ada", 1).await.map(drop),
         stock.add("a", 1).await.map(drop),

@@ -16,7 +16,7 @@ async fn a_call_whose_reply_is_lost_takes_effect_once_and_gives_its_own_answer()
     let server = Server::start().await.unwrap();
     let (relay, client) = relayed(&server).await;
     let (stock, warm) = (client.stock("sku"), client.stock("warm"));
-    warm.create(1).await.and(warm.counts().await).and(warm.remove().await).unwrap();
+    warm.create(1).await.and(warm.counts().await).and(warm.confirm("a").await).and(warm.remove().await).unwrap();
     let lose = || relay.lose_reply_to(":stock:sku");
     lose();
     assert!(stock.create(3).await.unwrap());
@@ -27,7 +27,7 @@ async fn a_call_whose_reply_is_lost_takes_effect_once_and_gives_its_own_answer()
     lose();
     assert_eq!(stock.confirm("a").await.unwrap(), Confirmed);
     lose();
-    stock.cancel("a").await.unwrap();
+    assert_eq!(stock.refund("a", "all", 5).await.unwrap(), Refunded);
     assert_eq!((relay.lost_replies(), counts(&stock).await), (5, [5, 0, 0]));
 }
 
@@ -36,7 +36,7 @@ async fn a_call_with_no_answer_is_unknown_and_its_repeat_finds_out() {
     let server = Server::start().await.unwrap();
     let (relay, client) = relayed(&server).await;
     let stock = with_units(&client, 1).await;
-    assert_eq!(counts(&stock).await, [1, 0, 0]);
+    assert_eq!(stock.confirm("loads the script").await.unwrap(), NotFound);
     relay.set(Direction::Replies, Flow::Drop);
     fails(stock.reserve("a", "ada", 1).await, ErrorKind::OutcomeUnknown);
     relay.restore();
@@ -51,10 +51,10 @@ async fn a_reserve_that_arrives_after_its_cancel_takes_nothing() {
     let (server, direct) = start().await;
     let (relay, client) = relayed(&server).await;
     let stock = with_units(&client, 1).await;
-    counts(&stock).await;
+    assert_eq!(stock.confirm("loads the script").await.unwrap(), NotFound);
     relay.set_open(Direction::Requests, Flow::Hold);
     let cancel = async {
-        direct.stock("sku").cancel("a").await.unwrap();
+        assert_eq!(direct.stock("sku").cancel("a").await.unwrap(), Cancelled);
         relay.restore();
     };
     assert_eq!(tokio::join!(stock.reserve("a", "ada", 1), cancel).0.unwrap(), Cancelled);
@@ -66,9 +66,8 @@ async fn a_late_restock_adds_nothing_to_a_later_stock() {
     let (server, direct) = start().await;
     let (relay, client) = relayed(&server).await;
     let (stock, replaced) = (with_units(&client, 1).await, direct.stock("sku"));
-    counts(&stock).await;
     // The script that the call sends first must be known, or its first reply would be a refusal.
-    assert!(!client.stock("other").remove().await.unwrap());
+    counts(&stock).await;
     let mut adding = Box::pin(stock.add("lorry", 500));
     let answered = relay.received(Direction::Replies);
     assert!(futures_util::FutureExt::now_or_never(&mut adding).is_none());
@@ -91,8 +90,8 @@ async fn wherever_a_call_is_dropped_its_repeat_settles_it() {
         ended &= cancel_at(point, stock.confirm(&id)).await.is_some();
         assert_eq!(stock.confirm(&id).await.unwrap(), Confirmed);
         assert_eq!(counts(&stock).await, [100 + point as u64 - 1, 0, 2]);
-        ended &= cancel_at(point, stock.cancel(&id)).await.is_some();
-        stock.cancel(&id).await.unwrap();
+        ended &= cancel_at(point, stock.refund(&id, &id, 2)).await.is_some();
+        assert_eq!(stock.refund(&id, &id, 2).await.unwrap(), Refunded);
         assert_eq!(counts(&stock).await, [100 + point as u64 + 1, 0, 0]);
         if ended {
             return assert!(point > 1);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::UNIX_EPOCH;
 
 use redlatch::recipes::Submission::{Ran, Replayed};
-use redlatch::recipes::{Reservation, Writes};
+use redlatch::recipes::{Reservation, Terms, Writes};
 use test_support::{Deployment, Topology};
 
 use super::commit::sale;
@@ -87,6 +87,17 @@ async fn sells(a: &Client, b: &Client, name: &str) {
     assert_eq!(stock.confirm("paid").await.unwrap(), Reservation::Confirmed);
     assert_eq!((counts(&other).await, listed(&other).await.len()), ([1, 0, 1], 2));
     assert!(other.remove().await.unwrap());
+
+    let (sale, other) = (a.sale(name), b.sale(name));
+    sale.create(Terms::new().item(name, 2).events_for(name)).await.unwrap();
+    assert_eq!(other.reserve("paid", "ada", [(name, 2)]).await.unwrap(), Reservation::Reserved);
+    assert_eq!(sale.confirm("paid", [(name, 2)]).await.unwrap(), Reservation::Confirmed);
+    assert_eq!(super::sale_events::drain(&other, name).await.len(), 2);
+    sale.rebuild(Terms::new().item(name, 5), async || Ok::<_, Infallible>([("paid", "ada", [(name, 2)])]))
+        .await
+        .unwrap();
+    assert_eq!(other.available([name]).await.unwrap(), [3]);
+    assert!(other.remove().await.unwrap());
 }
 
 #[tokio::test]
@@ -155,7 +166,7 @@ async fn through_twemproxy() {
 #[tokio::test]
 async fn with_only_the_rights_that_the_manual_lists() {
     let server = Server::start().await.unwrap();
-    let rights = crate::topology::access::acl_for(&["Recipes", "A stock"]);
+    let rights = crate::topology::access::acl_for(&["Recipes", "A stock", "Events of a sale"]);
     let only = "ACL SETUSER default resetchannels resetkeys nocommands".split(' ');
     server.run(&only.chain(rights.split(' ')).collect::<Vec<_>>()).await;
     keeps_records(&connect(&server.url()).await, &connect(&server.url()).await).await;
@@ -173,6 +184,7 @@ async fn on_redlock_elections_work_and_the_rest_say_why_not() {
         a.fenced("k").peek::<()>().await.map(drop),
         commits(&a).await.map(drop),
         a.stock("k").create(1).await.map(drop),
+        a.sale("k").create(Terms::new()).await.map(drop),
         a.cache("k").fail_open().get::<()>().await.map(drop),
         a.cache_many(["k"]).invalidate().await,
     ] {

@@ -41,7 +41,45 @@ async fn a_stock_keeps_its_units_its_reservations_and_its_buyers() {
     assert_eq!(stock.confirm("open").await.unwrap(), Confirmed);
     let counts = stock.counts().await.unwrap();
     assert_eq!([counts.available, counts.reserved, counts.sold], [9, 3, 3]);
+    assert_eq!(stock.of_buyer("a buyer").await.unwrap().len(), 3);
+    assert_eq!(
+        [stock.cancel("paid").await.unwrap(), stock.refund("paid", "one", 1).await.unwrap()],
+        [Confirmed, Refunded]
+    );
+    assert_eq!(stock.confirm_late("unpaid").await.unwrap(), OverLimit);
+    assert_eq!(stock.reserve("again", "a buyer", 1).await.unwrap(), Reserved);
+    let counts = stock.status().await.unwrap().items[""].counts;
+    assert_eq!([counts.available, counts.reserved, counts.sold], [9, 4, 2]);
     assert!(stock.remove().await.unwrap());
+}
+
+#[tokio::test]
+async fn a_look_at_a_stock_leaves_it_in_format_version_1_and_a_change_does_not() {
+    let old = Planted::start(&[
+        &[
+            "HSET",
+            STOCK,
+            "head",
+            "rl1 3 2 0 <1h-ago>",
+            "made",
+            "<old>:1",
+            "r:overdue",
+            "r 2 <1h-ago> b:bob",
+            "b:bob",
+            "2",
+        ],
+        &["ZADD", INDEX, "<1h-ago>", "r:overdue"],
+    ])
+    .await;
+    let (stock, field) =
+        (old.client.stock("sku"), async |name| old.server.query::<String>(&["HGET", STOCK, name]).await);
+    assert_eq!(stock.status().await.unwrap().items[""].counts.available, 5);
+    assert!(field("head").await.starts_with("rl1 5 0 0 ") && field("r:overdue").await.starts_with("e 2 "));
+    assert_eq!(field("b:bob").await, "0");
+    // A client of that version refuses the new head, and so cannot sell past what it does not understand.
+    assert_eq!(stock.confirm_late("overdue").await.unwrap(), Confirmed);
+    assert!(field("head").await.starts_with("rl2 open "));
+    assert_eq!(stock.counts().await.unwrap().available, 3);
 }
 
 #[tokio::test]
@@ -66,17 +104,17 @@ async fn records_lose_the_expiries_that_they_had_by_default_when_they_are_used()
     let time_left = async |key| old.server.query::<i64>(&["TTL", key]).await;
     let reserve = async |id| old.client.stock("sku").reserve(id, "bob", 1).await.unwrap();
     // An hour is no default, so this stock was given it on purpose.
-    assert_eq!(reserve("second").await, Reserved);
+    assert_eq!(old.client.stock("sku").counts().await.unwrap().reserved, 1);
     assert!(time_left(stock).await > 0);
 
     for key in [stock, index, value] {
         old.server.run(&["EXPIRE", key, "315360000"]).await;
     }
-    assert_eq!(reserve("third").await, Reserved);
+    assert_eq!(reserve("second").await, Reserved);
     assert_eq!(old.client.fenced("log").read::<String>(41_u64.try_into().unwrap()).await.unwrap().unwrap(), "a line");
     assert!(crate::untuned::offer_tick(&old.client, "report", std::time::SystemTime::now()).await.unwrap());
     for key in [stock, index, value, job] {
         assert_eq!(time_left(key).await, -1, "{key}");
     }
-    assert_eq!(old.client.stock("sku").counts().await.unwrap().reserved, 3);
+    assert_eq!(old.client.stock("sku").counts().await.unwrap().reserved, 2);
 }

@@ -227,3 +227,16 @@ async fn a_response_that_is_too_large_to_keep_warns() {
     assert_eq!(answer.body, "too large");
     log.expect(&["WARN", "a response was not kept", "max_response_bytes"]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sale_has_spans_and_a_consumer_that_fails_is_logged() {
+    let (log, _capture) = Log::capture();
+    let sale = Client::in_memory().sale("noon");
+    sale.create(redlatch::recipes::Terms::new().events_for("orders")).await.unwrap();
+    sale.adjust("first", "cap", 1).await.unwrap();
+    let events = sale.events("orders");
+    tokio::time::timeout(secs(5), events.consume(|_, _| async { Err::<(), _>("no database") })).await.unwrap_err();
+    log.expect(&[r#"redlatch.sale{name="noon" call="adjust" outcome="done"}"#]).await;
+    log.expect(&[r#"redlatch.events{name="noon" consumer="orders" events=1 outcome="failed"}"#]).await;
+    assert_eq!(log.count(&["WARN", "events were not consumed", "no database"]), 1);
+}

@@ -104,6 +104,11 @@ async fn the_recipes_count_their_outcomes() {
     let stock = client.stock("sku");
     stock.create(1).await.unwrap();
     join_all(["a", "b", "c"].map(|id| stock.reserve(id, "ada", 1))).await;
+    let sale = client.sale("noon");
+    sale.create(redlatch::recipes::Terms::new().item("cap", 5).events_for("orders")).await.unwrap();
+    join_all(["a", "b"].map(|id| sale.reserve(id, "ada", [("cap", 1)]))).await;
+    sleep(secs(3)).await;
+    tokio::time::timeout(secs(1), sale.events("orders").consume(|_, _| async {})).await.unwrap_err();
     let sales = client.batcher(|_, items: Vec<u8>, _| async { Ok::<_, ()>(items) }).max_pending(3);
     join_all((0..4).map(|item| sales.submit("sku", item))).await;
 
@@ -119,12 +124,16 @@ async fn the_recipes_count_their_outcomes() {
         ("submissions_total outcome=replayed", 2.0),
         ("submissions_total outcome=mismatch", 1.0),
         ("batch_items", 3.0),
+        ("sale_events", 2.0),
+        ("sale_lag_seconds", 3.0),
     ] {
         assert_eq!(series[&format!("redlatch_{name}")], [total], "{name}");
     }
     for (name, samples) in [
         ("stock_seconds call=reserve outcome=reserved", 1),
         ("stock_seconds call=reserve outcome=sold_out", 2),
+        ("sale_seconds call=reserve outcome=reserved", 2),
+        ("sale_consume_seconds outcome=done", 1),
         ("submit_seconds outcome=done", 3),
         ("submit_seconds outcome=overloaded", 1),
         ("batch_seconds outcome=done", 1),
@@ -139,7 +148,7 @@ async fn every_counter_exists_at_zero_once_a_client_is_made() {
     let _recording = metrics::set_default_local_recorder(&recorder);
     let _client = Client::in_memory();
 
-    let mut expected = vec!["reconnects_total".to_owned()];
+    let mut expected = vec!["reconnects_total".to_owned(), "sale_stopped_total".to_owned()];
     let mut expect = |start: &str, values: &str| expected.extend(values.split(' ').map(|it| format!("{start}={it}")));
     let kinds = "mutex reentrant redisson read write semaphore group";
     expect("contended_total kind", kinds);

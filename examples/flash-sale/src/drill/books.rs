@@ -1,56 +1,89 @@
-//! What Redis and PostgreSQL each say of a sale that is over, and whether they agree.
+//! What Redis, PostgreSQL, the buyers and the payment provider each say of a sale that is over, and whether they agree.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
-use redlatch::recipes::{ListedReservation, Reservation, StockCounts};
+use futures_util::TryStreamExt;
+use redlatch::recipes::Reservation;
+
+use super::buyers::Visit;
+use crate::Result;
+use crate::service::Shop;
+use crate::service::database::Lines;
+
+/// The lines of each cart, by its id.
+type Carts = BTreeMap<String, Lines>;
+/// The units of an item that are available, and those that are sold.
+type Counts = (u64, u64);
 
 #[derive(Clone)]
 pub struct Books {
-    units: u64,
     /// These are Redis's.
-    available: u64,
-    sold: u64,
-    confirmed: HashSet<String>,
-    expired: usize,
+    counts: BTreeMap<String, Counts>,
+    confirmed: Carts,
     /// These are PostgreSQL's.
-    units_left: u64,
-    orders: HashSet<String>,
+    put_in: Lines,
+    orders: Carts,
 }
 
 impl Books {
-    pub fn new(
-        units: u64,
-        counts: StockCounts,
-        reservations: Vec<ListedReservation>,
-        units_left: u64,
-        orders: HashSet<String>,
-    ) -> Self {
-        let in_state = |state| reservations.iter().filter(move |reservation| reservation.state == state);
-        let confirmed = in_state(Reservation::Confirmed).map(|reservation| reservation.id.clone()).collect();
-        let StockCounts { available, sold, .. } = counts;
-        Self { units, available, sold, confirmed, expired: in_state(Reservation::Expired).count(), units_left, orders }
+    pub async fn read(shop: &Shop) -> Result<Self> {
+        let items = shop.sale.status().await?.items.into_iter();
+        let confirmed =
+            |cart: redlatch::recipes::Cart| (cart.state == Reservation::Confirmed).then_some((cart.id, cart.lines));
+        Ok(Self {
+            counts: items.map(|(name, item)| (name, (item.counts.available, item.counts.sold))).collect(),
+            confirmed: shop.sale.list().try_filter_map(async |cart| Ok(confirmed(cart))).try_collect().await?,
+            put_in: shop.database.terms().await?.items,
+            orders: shop.database.orders().await?.into_iter().map(|(id, _, lines)| (id, lines)).collect(),
+        })
+    }
+
+    fn ordered(&self, item: &str) -> u64 {
+        self.orders.values().filter_map(|lines| lines.get(item)).sum()
     }
 
     pub fn print(&self) {
-        let Self { available, sold, expired, units_left, .. } = self;
-        println!("  Redis:      {sold} sold, {available} available, {expired} reservations expired");
-        println!("  PostgreSQL: {} orders, {units_left} units left", self.orders.len());
+        for (item, (available, sold)) in &self.counts {
+            println!(
+                "  {item}: Redis has {sold} sold and {available} available, and PostgreSQL {} ordered",
+                self.ordered(item)
+            );
+        }
+        println!("  Redis has {} confirmed carts, and PostgreSQL {} orders", self.confirmed.len(), self.orders.len());
     }
 
-    /// `promised` are the orders that buyers were told they have.
-    pub fn reconcile(&self, promised: &HashSet<String>) -> Result<(), String> {
-        let lacking = |all: &HashSet<_>, some: &HashSet<_>| all.difference(some).count() as u64;
+    /// `untold` is the cart of the buyer who never asked again, and so must have an order without having been told.
+    pub fn reconcile(&self, visits: &[Visit], untold: &str) -> std::result::Result<(), String> {
+        let items = |is_wrong: &dyn Fn(&str, u64, Counts) -> bool| {
+            let counts = |item| self.counts.get(item).copied().unwrap_or_default();
+            self.put_in.iter().filter(|&(item, &put_in)| is_wrong(item, put_in, counts(item))).count()
+        };
+        let differing =
+            |all: &Carts, others: &Carts| all.iter().filter(|&(id, lines)| others.get(id) != Some(lines)).count();
+        let has_order = |visit: &Visit| self.orders.get(&visit.cart) == Some(&visit.lines);
+        let count = |is_wrong: &dyn Fn(&Visit) -> bool| visits.iter().filter(|visit| is_wrong(visit)).count();
+        let told = count(&|visit| visit.was_told_sold && has_order(visit));
         let faults = [
-            (self.units.abs_diff(self.available + self.sold), "units were lost or gained in Redis"),
             (
-                self.units.abs_diff(self.units_left + self.orders.len() as u64),
-                "units were lost or gained in PostgreSQL",
+                items(&|_, put_in, (available, sold)| available + sold != put_in),
+                "items have lost or gained units in Redis",
             ),
-            (self.sold.abs_diff(self.confirmed.len() as u64), "units in Redis's count do not match its reservations"),
-            (lacking(&self.confirmed, &self.orders), "confirmed reservations have no order"),
-            (lacking(&self.orders, &self.confirmed), "orders have no confirmed reservation"),
-            (lacking(promised, &self.orders), "buyers were promised an order that is not there"),
-            (lacking(&self.orders, promised), "orders are for buyers who were told no"),
+            (items(&|item, _, (_, sold)| self.ordered(item) != sold), "items have other units ordered than sold"),
+            (differing(&self.confirmed, &self.orders), "confirmed carts have no such order"),
+            (differing(&self.orders, &self.confirmed), "orders have no such confirmed cart"),
+            (
+                count(&|visit| visit.was_told_sold && !has_order(visit)),
+                "buyers were promised an order that is not there",
+            ),
+            (
+                self.orders.keys().filter(|&id| id != untold).count() - told,
+                "orders are for buyers who were not told so",
+            ),
+            (
+                count(&|visit| visit.captures.contains(&!has_order(visit))),
+                "payments were kept with no order, or refunded with one",
+            ),
+            (usize::from(!self.orders.contains_key(untold)), "order was lost with the instance that was killed"),
         ];
         let faults: Vec<_> =
             faults.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
@@ -60,20 +93,31 @@ impl Books {
 
 #[test]
 fn each_disagreement_is_named() {
-    let ids = |ids: &str| ids.split(' ').map(String::from).collect::<HashSet<_>>();
-    let sound =
-        Books { units: 5, available: 3, sold: 2, confirmed: ids("a b"), expired: 1, units_left: 3, orders: ids("a b") };
-    assert_eq!(sound.reconcile(&ids("a b")), Ok(()));
-    for (books, promised, words) in [
-        (Books { available: 4, ..sound.clone() }, "a b", "1 units were lost or gained in Redis"),
-        (Books { units_left: 2, ..sound.clone() }, "a b", "gained in PostgreSQL"),
-        (Books { sold: 3, available: 2, ..sound.clone() }, "a b", "do not match its reservations"),
-        (Books { orders: ids("a"), units_left: 4, ..sound.clone() }, "a", "have no order"),
-        (Books { orders: ids("a b c"), units_left: 2, ..sound.clone() }, "a b c", "no confirmed reservation"),
-        (sound.clone(), "a b c", "promised an order"),
-        (sound.clone(), "a", "told no"),
+    let caps = |units| Lines::from([("cap".into(), units)]);
+    let carts = |ids: &str| ids.split(' ').map(|id| (id.into(), caps(1))).collect::<Carts>();
+    let counts = |available, sold| BTreeMap::from([("cap".into(), (available, sold))]);
+    let sound = Books { counts: counts(3, 2), confirmed: carts("a x"), put_in: caps(5), orders: carts("a x") };
+    let visit = |id: &str, captures: &[bool], was_told_sold| {
+        vec![Visit { cart: id.into(), lines: caps(1), captures: captures.into(), was_told_sold, paid_late: false }]
+    };
+    let bought = || visit("a", &[true, true], true);
+    assert_eq!(sound.reconcile(&bought(), "x"), Ok(()));
+    for (books, visits, words) in [
+        (Books { counts: counts(4, 2), ..sound.clone() }, bought(), "1 items have lost or gained"),
+        (Books { counts: counts(2, 3), ..sound.clone() }, bought(), "other units ordered"),
+        (Books { confirmed: carts("a b x"), ..sound.clone() }, bought(), "no such order"),
+        (Books { confirmed: carts("a"), ..sound.clone() }, bought(), "no such confirmed cart"),
+        (sound.clone(), [bought(), visit("b", &[], true)].concat(), "promised an order"),
+        (sound.clone(), visit("a", &[true], false), "not told so"),
+        (sound.clone(), visit("a", &[true, false], true), "refunded with one"),
+        (sound.clone(), [bought(), visit("b", &[true], false)].concat(), "kept with no order"),
+        (
+            Books { counts: counts(4, 1), confirmed: carts("a"), orders: carts("a"), ..sound.clone() },
+            bought(),
+            "was killed",
+        ),
     ] {
-        let faults = books.reconcile(&ids(promised)).unwrap_err();
+        let faults = books.reconcile(&visits, "x").unwrap_err();
         assert!(faults.contains(words) && !faults.contains(';'), "{faults}");
     }
 }

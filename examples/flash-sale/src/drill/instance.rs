@@ -3,22 +3,19 @@
 use std::net::SocketAddr;
 use std::process::Stdio;
 
-use axum::Router;
-use axum::serve::ListenerExt;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 
 use crate::Result;
+use crate::service::Shop;
 
 /// Prints its address, and serves until its standard input is closed.
-pub async fn be_an_instance(routes: Router) -> Result<()> {
+pub async fn be_an_instance(shop: Shop) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let orphaned = async { drop(tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await) };
-    Ok(axum::serve(listener, routes).with_graceful_shutdown(orphaned).await?)
+    shop.serve(listener, async { drop(tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await) }).await
 }
 
 pub struct Instance {
@@ -27,15 +24,20 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub async fn start(sku: &str, hold: u64) -> Result<Self> {
+    pub async fn start(redis_url: &str, sale: &str) -> Result<Self> {
         let mut process = Command::new(std::env::current_exe()?)
-            .args(["--serve", sku, "--hold", &hold.to_string()])
+            .args(["instance", sale])
+            .env("REDIS_URL", redis_url)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
         let address = BufReader::new(process.stdout.take().expect("piped")).lines().next_line().await?;
         Ok(Self { process, address: address.ok_or("an instance did not start")?.parse()? })
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.process.id()
     }
 
     pub async fn kill(&mut self) -> Result<()> {

@@ -1,75 +1,98 @@
-//! One sale under a crowd, with accidents.
+//! One sale under a crowd, on Sentinel with default settings, with accidents.
 
+mod accidents;
 mod books;
 mod buyers;
 mod instance;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use clap::{Args, value_parser};
 use futures_util::future::try_join_all;
-use futures_util::stream::TryStreamExt;
+use test_support::{Deployment, Topology, eventually_within};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use self::accidents::Stage;
 use self::books::Books;
-use self::buyers::{Crowd, Told};
+use self::buyers::{Crowd, ITEMS, Visit};
 use self::instance::Instance;
 pub use self::instance::be_an_instance;
-use crate::service::Servers;
-use crate::{Options, Result};
+use crate::Result;
+use crate::service::{ORDERS, Offer, Shop};
 
-/// Longer than the lease of every lock that the instance may hold.
-const PAUSE: Duration = Duration::from_secs(2);
+#[derive(Args)]
+pub struct Options {
+    /// How many buyers come at once. Each wants one to three items
+    #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u32).range(2000..=1_000_000))]
+    buyers: u32,
+    /// How many units there are of each of the three items
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1000..))]
+    units: u32,
+    /// How many instances of the service to start
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u8).range(3..=32))]
+    instances: u8,
+    /// For how many seconds a cart waits for its payment
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
+    hold: u64,
+}
 
-pub async fn run(servers: Servers, options: &Options) -> Result<()> {
-    let &Options { buyers, units, instances, hold, .. } = options;
-    // Each run has a product of its own, so it can share its servers with earlier ones.
-    let sku = format!("kettle-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_micros());
-    servers.open_sale(&sku, units).await?;
-    let mut running = try_join_all((0..instances).map(|_| Instance::start(&sku, hold))).await?;
-    println!("{instances} instances, {buyers} buyers at once, {units} units, held for {hold} s each");
+pub async fn run(database_url: &str, &Options { buyers, units, instances, hold }: &Options) -> Result<()> {
+    let redis = Deployment::start(Topology::Sentinel).await;
+    redis.arm_failover().await;
+    // Each run has a sale of its own, so it can share its database with earlier ones.
+    let (url, name) = (&redis.urls()[0], format!("drill-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_micros()));
+    let (shop, hold_for) = (Shop::connect(url, database_url, &name).await?, Duration::from_secs(hold));
+    shop.announce(&Offer { items: &ITEMS.map(|item| (item, units)), opens_in: Duration::from_secs(3), hold_for })
+        .await?;
+    let running = try_join_all((0..instances).map(|_| Instance::start(url, &name))).await?;
+    println!("{instances} instances, {buyers} buyers, {units} units of each of three items, carts held for {hold} s");
 
-    let crowd = Arc::new(Crowd::new(&sku, running.iter().map(|instance| instance.address)));
+    let (crowd, began) =
+        (Arc::new(Crowd::new(running.iter().map(|instance| instance.address), hold_for)), Instant::now());
     let visits = JoinSet::from_iter((0..buyers).map(|buyer| crowd.clone().visit(buyer))).join_all();
+    let mut stage =
+        Stage { redis: &redis, database_url, sale_name: &name, shop: &shop, crowd: &crowd, instances: running };
     let accidents = async {
-        let expected = buyers.min(units) as usize;
-        crowd.until_orders(expected / 10).await;
-        running[0].kill().await?;
-        println!("  instance 0 is killed");
-        crowd.until_orders(expected / 5).await;
-        running[1].pause()?;
-        println!("  instance 1 is paused for {PAUSE:?}");
-        sleep(PAUSE).await;
-        running[1].resume()
+        // All four come while there are still units to sell.
+        let until_tenths = |tenths| crowd.until_entered(400 + buyers.min(units) * tenths / 10);
+        until_tenths(0).await;
+        let untold = stage.kill_after_a_confirm(buyers).await?;
+        until_tenths(2).await;
+        stage.pause_the_consumer().await?;
+        until_tenths(5).await;
+        stage.fail_over().await?;
+        until_tenths(8).await;
+        stage.wipe_and_rebuild().await?;
+        Result::Ok((untold, shop.database.orders().await?.len()))
     };
-    let limit = Duration::from_secs(120 + u64::from(buyers) / 200);
-    let (visits, accidents) =
-        timeout(limit, async { tokio::join!(visits, accidents) }).await.map_err(|_| "the sale did not end")?;
-    accidents?;
-    let told: Vec<Told> = visits.into_iter().collect::<Result<_>>()?;
-    print_speed(&told, crowd.retries());
+    let limit = Duration::from_secs(180 + hold + u64::from(buyers) / 100);
+    let both =
+        async { tokio::try_join!(async { visits.await.into_iter().collect::<Result<Vec<Visit>>>() }, accidents) };
+    let (visits, (untold, orders_at_the_rebuild)) =
+        timeout(limit, both).await.map_err(|_| "the sale did not end")??;
+    print_visits(&visits, began.elapsed(), crowd.retries(), orders_at_the_rebuild);
 
-    println!("Waiting for the unpaid reservations to expire");
-    let stock = servers.redis.stock(&sku);
-    while stock.counts().await?.reserved > 0 {
-        sleep(Duration::from_millis(100)).await;
-    }
-    let (units_left, orders) = servers.database.books(&sku).await?;
-    let books = Books::new(units.into(), stock.counts().await?, stock.list().try_collect().await?, units_left, orders);
+    println!("Waiting for the unpaid carts to expire");
+    let is_settled = async || {
+        let status = shop.sale.status().await;
+        status.is_ok_and(|it| it.behind[ORDERS] == 0 && it.items.values().all(|item| item.counts.reserved == 0))
+    };
+    eventually_within(limit, "the sale is settled", is_settled).await;
+    let books = Books::read(&shop).await?;
     books.print();
-    stock.remove().await?;
-    books.reconcile(&told.into_iter().filter_map(|told| told.order).collect())?;
-    println!("Redis, PostgreSQL and the buyers agree.");
+    books.reconcile(&visits, &untold)?;
+    println!("Redis, PostgreSQL, the payments and the buyers agree.");
     Ok(())
 }
 
-fn print_speed(told: &[Told], retries: usize) {
-    let mut waits: Vec<_> = told.iter().filter(|told| told.order.is_some()).map(|told| told.after).collect();
-    waits.sort_unstable();
-    let (orders, last) = (waits.len(), waits.last().copied().unwrap_or_default());
-    let rate = orders as f64 / last.as_secs_f64();
-    println!("{orders} orders in {last:.2?}: {rate:.0} orders a second, with both accidents and {retries} retries");
-    let [median, slow] = [50, 99].map(|percent| waits.get(orders * percent / 100).copied().unwrap_or_default());
-    println!("From the opening to a buyer's order: median {median:.2?}, 99th percentile {slow:.2?}");
+fn print_visits(visits: &[Visit], took: Duration, retries: usize, orders_at_the_rebuild: usize) {
+    let count = |is_counted: fn(&Visit) -> bool| visits.iter().filter(|visit| is_counted(visit)).count();
+    let sold = count(|visit| visit.was_told_sold);
+    println!("{sold} buyers were told \"sold\" in {took:.1?}, with {retries} retries");
+    println!("  {} orders came after the rebuild", (sold + 1).saturating_sub(orders_at_the_rebuild));
+    println!("  {} webhooks came twice", count(|visit| visit.captures.len() > 1));
+    println!("  {} late payments still got their carts", count(|visit| visit.paid_late && visit.was_told_sold));
+    println!("  {} payments were refunded", count(|visit| visit.captures.contains(&false)));
 }

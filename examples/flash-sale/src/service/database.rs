@@ -1,78 +1,156 @@
-//! Products and orders in PostgreSQL.
+//! The terms and the orders of one sale, in PostgreSQL.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use redlatch::Fence;
-use redlatch::recipes::BoxError;
+use redlatch::recipes::{BoxError, Event, EventKind};
+use tokio::sync::Mutex;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, NoTls};
 
 const SCHEMA: &str = "
+    SELECT pg_advisory_xact_lock(1);
     CREATE SCHEMA IF NOT EXISTS flash_sale;
-    CREATE TABLE IF NOT EXISTS flash_sale.products (
-        sku text PRIMARY KEY, units bigint NOT NULL CHECK (units >= 0), fence bigint NOT NULL DEFAULT 0);
-    CREATE TABLE IF NOT EXISTS flash_sale.orders (sku text, id text, buyer text NOT NULL, PRIMARY KEY (sku, id));
+    CREATE TABLE IF NOT EXISTS flash_sale.sales (
+        name text PRIMARY KEY, opens_at timestamptz NOT NULL, hold_ms bigint NOT NULL, fence bigint NOT NULL DEFAULT 0);
+    CREATE TABLE IF NOT EXISTS flash_sale.movements (
+        sale text, id text, item text, units bigint NOT NULL, PRIMARY KEY (sale, id, item));
+    CREATE TABLE IF NOT EXISTS flash_sale.order_lines (
+        sale text, id text, item text, buyer text NOT NULL, units bigint NOT NULL, PRIMARY KEY (sale, id, item));
 ";
 
-/// It is one statement, so an instance that stalls cannot keep the product's row locked. It changes nothing, and no row,
-/// if the product has seen a larger fence.
-const PLACE: &str = "
-    WITH product AS (SELECT units FROM flash_sale.products WHERE sku = $1 AND fence <= $2 FOR UPDATE),
-    placed AS (
-        INSERT INTO flash_sale.orders (sku, id, buyer)
-        SELECT $1, id, buyer FROM unnest($3, $4) AS new (id, buyer)
-        WHERE (SELECT 1 FROM flash_sale.orders WHERE sku = $1 AND id = new.id) IS NULL
-        LIMIT coalesce((SELECT units FROM product), 0)
-        ON CONFLICT DO NOTHING RETURNING id)
-    UPDATE flash_sale.products SET fence = $2, units = units - (SELECT count(*) FROM placed)
-    WHERE sku = $1 AND fence <= $2
-";
-const FIND: &str = "
-    SELECT id FROM unnest($2) AS asked (id)
-    WHERE (SELECT 1 FROM flash_sale.orders WHERE sku = $1 AND id = asked.id) IS NOT NULL
+/// The opening units are the movements that have an empty id, which no adjustment can have.
+const ADD_SALE: &str = "
+    WITH added AS (INSERT INTO flash_sale.sales VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING name)
+    INSERT INTO flash_sale.movements SELECT name, '', item, units FROM added, unnest($4, $5) AS offered (item, units)
 ";
 
-pub struct Order {
-    /// That of its reservation. It is unique in the table, so a repeat places nothing.
-    pub id: String,
-    pub buyer: String,
+/// It is one statement, so an instance that stalls cannot keep the sale's row locked. It stores nothing, and gives no row,
+/// if the sale has seen a larger fence. A repeat of an event meets the primary key, and changes nothing.
+const STORE: &str = "
+    WITH sale AS (UPDATE flash_sale.sales SET fence = $2 WHERE name = $1 AND fence <= $2 RETURNING name),
+    new AS (SELECT * FROM sale, unnest($3, $4, $5, $6) AS line (id, item, buyer, units)),
+    ordered AS (
+        INSERT INTO flash_sale.order_lines SELECT name, id, item, buyer, units FROM new WHERE buyer <> '' ON CONFLICT DO NOTHING),
+    moved AS (INSERT INTO flash_sale.movements SELECT name, id, item, units FROM new WHERE buyer = '' ON CONFLICT DO NOTHING)
+    SELECT name FROM sale
+";
+
+/// The units of each item.
+pub type Lines = BTreeMap<String, u64>;
+
+/// The id, the buyer and the lines.
+pub type Order = (String, String, Lines);
+
+pub struct StoredTerms {
+    /// All that was put in, less what was taken out.
+    pub items: Lines,
+    pub opens_at: SystemTime,
+    pub hold_for: Duration,
 }
 
-/// One connection is enough, since there is one batch at a time.
-pub struct Database(Client);
+pub struct Database {
+    url: String,
+    sale: String,
+    /// Every task sends its statements down this one connection.
+    connection: Mutex<Arc<Client>>,
+}
+
+pub async fn connect(url: &str) -> Result<Client, BoxError> {
+    let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
+}
 
 impl Database {
-    pub async fn connect(url: &str) -> Result<Self, BoxError> {
-        let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
-        tokio::spawn(connection);
-        Ok(Self(client))
+    pub async fn connect(url: &str, sale: &str) -> Result<Self, BoxError> {
+        Ok(Self { url: url.into(), sale: sale.into(), connection: Mutex::new(connect(url).await?.into()) })
     }
 
-    pub async fn add_product(&self, sku: &str, units: u32) -> Result<(), BoxError> {
-        self.0.batch_execute(SCHEMA).await?;
-        let sql = "INSERT INTO flash_sale.products (sku, units) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        self.0.execute(sql, &[&sku, &i64::from(units)]).await?;
+    async fn client(&self) -> Result<Arc<Client>, BoxError> {
+        let mut connection = self.connection.lock().await;
+        if connection.is_closed() {
+            *connection = connect(&self.url).await?.into();
+        }
+        Ok(connection.clone())
+    }
+
+    /// A sale that is there already is left as it is.
+    pub async fn add_sale(
+        &self,
+        items: &[(&str, u32)],
+        opens_at: SystemTime,
+        hold_for: Duration,
+    ) -> Result<(), BoxError> {
+        let client = self.client().await?;
+        client.batch_execute(SCHEMA).await?;
+        let (names, units): (Vec<_>, Vec<_>) = items.iter().map(|&(name, units)| (name, i64::from(units))).unzip();
+        let hold_ms = i64::try_from(hold_for.as_millis())?;
+        let values = [
+            (&self.sale as _, Type::TEXT),
+            (&opens_at as _, Type::TIMESTAMPTZ),
+            (&hold_ms as _, Type::INT8),
+            (&names as _, Type::TEXT_ARRAY),
+            (&units as _, Type::INT8_ARRAY),
+        ];
+        client.execute_typed(ADD_SALE, &values).await?;
         Ok(())
     }
 
-    /// Places the orders in one commit, while units last. Says of each whether it is placed, now or already.
-    pub async fn place(&self, sku: &str, orders: &[Order], fence: Fence) -> Result<Vec<bool>, BoxError> {
-        let (ids, buyers): (Vec<_>, Vec<_>) = orders.iter().map(|order| (&order.id, &order.buyer)).unzip();
-        let (sku, ids) = ((&sku as _, Type::TEXT), (&ids as _, Type::TEXT_ARRAY));
-        let (fence, buyers) = (i64::from(fence), (&buyers as _, Type::TEXT_ARRAY));
-        if self.0.execute_typed(PLACE, &[sku.clone(), (&fence, Type::INT8), ids.clone(), buyers]).await? == 0 {
-            return Err("the database refused a stale fence".into());
-        }
-        let placed: HashSet<String> =
-            self.0.query_typed(FIND, &[sku, ids]).await?.iter().map(|row| row.get(0)).collect();
-        Ok(orders.iter().map(|order| placed.contains(&order.id)).collect())
+    pub async fn terms(&self) -> Result<StoredTerms, BoxError> {
+        let client = self.client().await?;
+        let sale =
+            client.query_opt("SELECT opens_at, hold_ms FROM flash_sale.sales WHERE name = $1", &[&self.sale]).await?;
+        let sale = sale.ok_or_else(|| format!("the database has no sale {:?}", self.sale))?;
+        let sql = "SELECT item, sum(units)::bigint FROM flash_sale.movements WHERE sale = $1 GROUP BY item";
+        let items = client.query(sql, &[&self.sale]).await?;
+        Ok(StoredTerms {
+            items: items.iter().map(|row| (row.get(0), row.get::<_, i64>(1).unsigned_abs())).collect(),
+            opens_at: sale.get(0),
+            hold_for: Duration::from_millis(sale.get::<_, i64>(1).try_into()?),
+        })
     }
 
-    /// The units that are left, and the id of every order.
-    pub async fn books(&self, sku: &str) -> Result<(u64, HashSet<String>), BoxError> {
-        let units: i64 =
-            self.0.query_one("SELECT units FROM flash_sale.products WHERE sku = $1", &[&sku]).await?.get(0);
-        let orders = self.0.query("SELECT id FROM flash_sale.orders WHERE sku = $1", &[&sku]).await?;
-        Ok((units.try_into()?, orders.iter().map(|row| row.get(0)).collect()))
+    /// Stores the orders and the adjustments among these events in one commit, unless the fence is stale.
+    pub async fn store(&self, events: &[Event], fence: Fence) -> Result<(), BoxError> {
+        let mut columns: (Vec<&str>, Vec<&str>, Vec<&str>, Vec<i64>) = Default::default();
+        for Event { kind, id, buyer, lines, .. } in events {
+            match kind {
+                EventKind::Confirmed => {
+                    columns.extend(lines.iter().map(|(item, units)| (&**id, &**item, &**buyer, units.cast_signed())));
+                }
+                EventKind::Adjusted { item, units } => columns.extend([(&**id, &**item, "", *units)]),
+                _ => {}
+            }
+        }
+        let ((ids, items, buyers, units), fence) = (columns, i64::from(fence));
+        let values = [
+            (&self.sale as _, Type::TEXT),
+            (&fence as _, Type::INT8),
+            (&ids as _, Type::TEXT_ARRAY),
+            (&items as _, Type::TEXT_ARRAY),
+            (&buyers as _, Type::TEXT_ARRAY),
+            (&units as _, Type::INT8_ARRAY),
+        ];
+        match self.client().await?.query_typed(STORE, &values).await?.len() {
+            0 => Err("the database refused a stale fence".into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn has_order(&self, id: &str) -> Result<bool, BoxError> {
+        let sql = "SELECT FROM flash_sale.order_lines WHERE sale = $1 AND id = $2 LIMIT 1";
+        Ok(!self.client().await?.query_typed(sql, &[(&self.sale, Type::TEXT), (&id, Type::TEXT)]).await?.is_empty())
+    }
+
+    pub async fn orders(&self) -> Result<Vec<Order>, BoxError> {
+        let sql = "SELECT id, buyer, array_agg(item), array_agg(units) FROM flash_sale.order_lines WHERE sale = $1 GROUP BY id, buyer";
+        let order = |row: &tokio_postgres::Row| {
+            let (items, units): (Vec<String>, Vec<i64>) = (row.get(2), row.get(3));
+            (row.get(0), row.get(1), items.into_iter().zip(units.into_iter().map(i64::unsigned_abs)).collect())
+        };
+        Ok(self.client().await?.query(sql, &[&self.sale]).await?.iter().map(order).collect())
     }
 }

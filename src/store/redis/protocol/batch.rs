@@ -36,11 +36,13 @@ pub(crate) fn overtaken_by<'a>(step: &Call, steps: impl DoubleEndedIterator<Item
 
 /// Adds the keys and the arguments of the steps to an EVAL. The keys end with `grace_flags`.
 pub(crate) fn write(command: &mut Cmd, steps: &[&Call], delivery: Delivery, grace_flags: &[String]) {
-    let runs = || steps.chunk_by(|one, next| one.step == next.step);
-    command.arg(steps.iter().map(|step| step.key_count()).sum::<usize>() + grace_flags.len());
-    runs().for_each(|run| write_columns(command, run.iter().map(|step| step.keys())));
+    let with_keys = if steps[0].shares_keys() { &steps[..1] } else { steps };
+    command.arg(with_keys.iter().map(|step| step.key_count()).sum::<usize>() + grace_flags.len());
+    for run in with_keys.chunk_by(|one, next| one.step == next.step) {
+        write_columns(command, run.iter().map(|step| step.keys()));
+    }
     command.arg(grace_flags).arg(delivery.as_str());
-    for run in runs() {
+    for run in steps.chunk_by(|one, next| one.step == next.step) {
         command.arg(run[0].step).arg(run.len());
         write_columns(command, run.iter().map(|step| step.args()));
     }

@@ -15,6 +15,8 @@ pub(crate) struct Call {
     pub(crate) script: &'static Script,
     /// Its name, if its script takes a batch of steps.
     pub(super) step: Option<&'static str>,
+    /// Its script takes one set of keys for a whole batch. This is then the step's [cost](Self::cost).
+    cost_on_shared_keys: Option<usize>,
     pub(crate) slot: Slot,
     words: Vec<u8>,
     /// The large arguments, in order. In `words`, each has only the length [`SHARED`].
@@ -35,11 +37,29 @@ impl Call {
     }
 
     pub(crate) fn without_keys(script: &'static Script, slot: Slot) -> Self {
-        Self { script, step: None, slot, words: Vec::with_capacity(512), shared: Vec::new(), key_count: 0, keys_end: 0 }
+        Self {
+            script,
+            step: None,
+            cost_on_shared_keys: None,
+            slot,
+            words: Vec::with_capacity(512),
+            shared: Vec::new(),
+            key_count: 0,
+            keys_end: 0,
+        }
     }
 
     pub(crate) fn into_step(self, name: &'static str) -> Self {
         Self { step: Some(name), ..self }
+    }
+
+    /// A step that shares a call only with steps that have the same keys, which are then sent once.
+    pub(crate) fn into_step_on_shared_keys(self, name: &'static str, cost: usize) -> Self {
+        Self { cost_on_shared_keys: Some(cost), ..self.into_step(name) }
+    }
+
+    pub(crate) fn shares_keys(&self) -> bool {
+        self.cost_on_shared_keys.is_some()
     }
 
     /// A step of the lock script.
@@ -53,7 +73,10 @@ impl Call {
 
     /// Only the lock script takes steps of several names in one call.
     pub(crate) fn may_share_a_call(&self, other: &Self) -> bool {
-        std::ptr::eq(self.script, other.script) && (self.is_on_a_lock() || self.step == other.step)
+        let has_same_keys = || self.slot == other.slot && self.words[..self.keys_end] == other.words[..other.keys_end];
+        std::ptr::eq(self.script, other.script)
+            && (self.is_on_a_lock() || self.step == other.step)
+            && (!self.shares_keys() || has_same_keys())
     }
 
     pub(crate) fn is_step(&self) -> bool {
@@ -62,6 +85,9 @@ impl Call {
 
     /// About how long the script takes over this step, where a shortcut is 1.
     pub(crate) fn cost(&self) -> usize {
+        if let Some(cost) = self.cost_on_shared_keys {
+            return cost;
+        }
         let is_shortcut = |name: &str| ["lock", "unlock", "keep"].iter().any(|start| name.starts_with(start));
         if self.step.is_some_and(is_shortcut) || !self.is_on_a_lock() { 1 } else { 2 }
     }

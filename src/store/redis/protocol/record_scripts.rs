@@ -1,4 +1,4 @@
-//! One script for each step on a record. The files under `lua/recipes` and `lua/stock` say what each does.
+//! One script for each step on a record. The files under `lua/recipes` say what each does.
 
 use super::script::{Script, lazy, lock_reader, lua, on_a_lock, with_copies};
 
@@ -38,15 +38,3 @@ pub(crate) static COMMIT: Script = Script::knowing_server(concat!(
     lock_reader!(),
     lua!("recipes/lib/touch", "recipes/lib/expiry", "recipes/lib/writes", "recipes/commit"),
 ));
-
-pub(crate) static STOCK: Script = Script::new(lua!(
-    "lock/lib/clock",
-    "lock/lib/master",
-    "recipes/lib/run",
-    "stock/ledger",
-    "stock/steps",
-    "stock/batch"
-));
-pub(crate) static STOCK_CREATE: Script = script!("lock/lib/large", "recipes/lib/touch", "stock/create");
-pub(crate) static STOCK_REMOVE: Script = script!("lock/lib/large", "recipes/lib/touch", "stock/remove");
-pub(crate) static STOCK_LIST: Script = Script::new(lua!("lock/lib/clock", "lock/lib/master", "stock/list"));

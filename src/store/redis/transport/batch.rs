@@ -28,7 +28,7 @@ pub(super) fn pack(requests: impl Iterator<Item = QueuedRequest>, server: &Profi
             batches.push((vec![queued], 0));
             continue;
         };
-        let cost = if queued.request.alone { MAX_STEPS } else { step.cost() };
+        let cost = if queued.request.alone { MAX_STEPS } else { step.cost().min(MAX_STEPS) };
         let takes_any_names = server.single || !server.cluster && is_planted("names-batched-behind-a-proxy");
         let is_peer = |other: &Call| {
             step.may_share_a_call(other) && (takes_any_names || server.cluster && other.slot == step.slot)

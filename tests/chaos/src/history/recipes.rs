@@ -12,6 +12,8 @@ pub const LOCAL_FOR: Duration = Duration::from_millis(200);
 pub const STOCK_UNITS: u64 = 30;
 pub const RESTOCK_UNITS: u64 = 10;
 pub const LIMIT_PER_BUYER: u64 = 4;
+/// A sale has as many units of each of its two items as a stock has. Its one adjustment takes so many of the first out.
+pub const WRITTEN_OFF: u64 = 12;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
@@ -25,6 +27,8 @@ pub enum Event {
     Finished(CallId),
     /// The worker's stream of an election's changes showed this leader.
     SawLeader { process: Process, term: u64 },
+    /// The consumer of the sale of this number was given a batch.
+    Consumed { sale: u64, events: Vec<SaleEvent> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +46,7 @@ pub enum Request {
     Tick(u64),
     /// A step on the stock of this number.
     Stock(u64, StockStep),
+    Sale(u64, SaleStep),
 }
 
 /// Each key has its own options.
@@ -70,6 +75,54 @@ pub enum StockStep {
     Confirm(Order),
     Cancel(Order),
     Count,
+}
+
+/// An order's units are those of each of the two items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SaleStep {
+    Create,
+    WriteOff,
+    Reserve(Order),
+    Change(Order),
+    /// It also takes an expired cart.
+    Confirm(Order),
+    Cancel(Order),
+    /// It is for one unit of each item.
+    Refund(Order),
+    Count,
+}
+
+impl SaleStep {
+    pub fn order(self) -> Option<Order> {
+        match self {
+            Self::Reserve(order)
+            | Self::Change(order)
+            | Self::Confirm(order)
+            | Self::Cancel(order)
+            | Self::Refund(order) => Some(order),
+            Self::Create | Self::WriteOff | Self::Count => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SaleEvent {
+    /// A sale's events are numbered from 1.
+    pub number: u64,
+    pub change: Change,
+    pub id: String,
+    pub units: [u64; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Change {
+    Reserved,
+    Changed,
+    Confirmed,
+    /// The cart has expired or was cancelled.
+    Ended,
+    Refunded,
+    WrittenOff,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -104,6 +157,11 @@ pub enum Answer {
         available: u64,
         reserved: u64,
         sold: u64,
+    },
+    /// For each item of a sale: the units put in, those reserved and those sold. Then the events that the consumer has yet to get.
+    Books {
+        items: Vec<[u64; 3]>,
+        behind: u64,
     },
     Failed(Failure),
     Cancelled,

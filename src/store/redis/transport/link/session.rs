@@ -207,7 +207,11 @@ impl Session<'_> {
     /// share a call with those that follow, until the batch is full or a pipeline is answered or is late.
     fn may_fill_up(&self) -> bool {
         // One for the server to work on and one to follow it, or only the first where each takes the server longer.
-        let enough = if self.link.lane == Lane::Bulk { 1 } else { 2 };
+        let is_slow_step =
+            |queued: &QueuedRequest| queued.call().is_some_and(|call| call.is_step() && !call.is_on_a_lock());
+        static X: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("XX").is_ok());
+        let enough =
+            if self.link.lane == Lane::Bulk || *X && self.link.outbox.iter().all(is_slow_step) { 1 } else { 2 };
         self.quickest_trip < NEAR
             && self.in_flight.len() >= enough
             && self.link.outbox.len() < MAX_REQUESTS_IN_A_PIPELINE

@@ -2,6 +2,7 @@
 
 mod cache;
 mod election;
+mod sale;
 mod stock;
 mod work;
 
@@ -55,6 +56,7 @@ pub fn check(facts: &Facts, verdict: &mut Verdict) -> Result<(), String> {
     if styles.contains(&Style::Submission) {
         cache::check(facts, &calls, verdict);
         stock::check(facts, &calls, verdict);
+        sale::check(facts, &calls, verdict);
         work::check_submissions(facts, &calls, verdict);
         work::check_ticks(facts, &calls, verdict);
     }
@@ -96,7 +98,7 @@ fn gather<'a>(facts: &Facts<'a>) -> Result<Calls<'a>, String> {
                     runs.filter(|run| run.hold == *hold).for_each(|run| run.is_finished = true);
                 }
             }
-            Event::SawLeader { .. } => {}
+            Event::SawLeader { .. } | Event::Consumed { .. } => {}
         }
     }
     Ok(calls)
@@ -113,9 +115,9 @@ fn check_answers(facts: &Facts, calls: &Calls, verdict: &mut Verdict) {
         let Some(Failure { kind, .. }) = call.failure() else { continue };
         let is_explained = match (kind.as_str(), call.request) {
             ("Unavailable", _) => true,
-            ("OutcomeUnknown", Request::Item | Request::Stock(..)) => true,
-            // The stock has not been created, or is lost.
-            ("NotFound", Request::Stock(..)) => continue,
+            ("OutcomeUnknown", Request::Item | Request::Stock(..) | Request::Sale(..)) => true,
+            // The checks of stocks and sales judge whether one had to be there, and running.
+            ("NotFound" | "Stopped", Request::Stock(..) | Request::Sale(..)) => continue,
             ("Lost", Request::Read(_) | Request::Submit { .. } | Request::Tick(_)) => true,
             _ => false,
         };

@@ -128,7 +128,10 @@ impl<'a> Sale<'a> {
             (Answer::NotFound | Answer::Mismatch, _) => vec![(true, "a reservation is gone or changed")],
             (Answer::Done, _) => vec![(succeeded(step) < to, "a stock was created or restocked twice")],
             (Answer::Failed(failure), _) => {
-                vec![(failure.kind == "NotFound" && succeeded(StockStep::Create) < from, "a stock is gone")]
+                vec![
+                    (failure.kind == "NotFound" && succeeded(StockStep::Create) < from, "a stock is gone"),
+                    (failure.kind == "Stopped", "a stock has stopped"),
+                ]
             }
             _ => Vec::new(),
         };

@@ -2,6 +2,7 @@
 
 mod cache;
 mod election;
+mod sale;
 mod stock;
 mod work;
 
@@ -34,7 +35,9 @@ pub(super) fn tasks(worker: &Worker, mut new_task: impl FnMut() -> Task) -> Vec<
         repeat(1, 150, |task| task.change_cache().boxed());
         repeat(2, 120, |task| task.submit().boxed());
         repeat(1, 60, |task| task.offer_tick().boxed());
-        repeat(2, 120, |task| task.buy().boxed());
+        repeat(1, 120, |task| task.buy().boxed());
+        repeat(1, 120, |task| task.check_out().boxed());
+        tasks.push(new_task().consume_events().boxed());
     }
     if styles.contains(&Style::Batch) {
         tasks.extend([new_task().submit_items().boxed(), new_task().follow_the_leader().boxed()]);

@@ -26,7 +26,10 @@ async fn run(client: Client, sale: u64, step: StockStep) -> Result<Answer> {
             answer_of(stock.reserve(&id.to_string(), &buyer.to_string(), units).await?)
         }
         StockStep::Confirm(order) => answer_of(stock.confirm(&order.id.to_string()).await?),
-        StockStep::Cancel(order) => stock.cancel(&order.id.to_string()).await.map(|()| Answer::Ended)?,
+        StockStep::Cancel(Order { id, units, .. }) => match stock.cancel(&id.to_string()).await? {
+            Reservation::Confirmed => answer_of(stock.refund(&id.to_string(), &id.to_string(), units).await?),
+            unpaid => answer_of(unpaid),
+        },
         StockStep::Count => {
             let counts = stock.counts().await?;
             Answer::Counts { available: counts.available, reserved: counts.reserved, sold: counts.sold }
@@ -34,11 +37,11 @@ async fn run(client: Client, sale: u64, step: StockStep) -> Result<Answer> {
     })
 }
 
-fn answer_of(reservation: Reservation) -> Answer {
+pub(super) fn answer_of(reservation: Reservation) -> Answer {
     match reservation {
         Reservation::Reserved => Answer::Reserved,
         Reservation::Confirmed => Answer::Confirmed,
-        Reservation::Expired | Reservation::Cancelled => Answer::Ended,
+        Reservation::Expired | Reservation::Cancelled | Reservation::Refunded => Answer::Ended,
         Reservation::SoldOut | Reservation::OverLimit => Answer::Refused,
         Reservation::NotFound => Answer::NotFound,
         _ => Answer::Mismatch,
@@ -47,16 +50,23 @@ fn answer_of(reservation: Reservation) -> Answer {
 
 impl Task {
     /// Asks again if it gets no answer, as the manual advises, and sometimes although it got one.
-    async fn on_stock(&mut self, sale: u64, step: StockStep) -> Answer {
+    pub(super) async fn insist<Call>(&mut self, request: Request, call: impl Fn(Client) -> Call) -> Answer
+    where
+        Call: Future<Output = Result<Answer>>,
+    {
         let mut answer = Answer::Cancelled;
         for _ in 0..TRIES {
             let client = self.worker.client.clone();
-            answer = self.ask(Request::Stock(sale, step), |_| run(client, sale, step)).await;
+            answer = self.ask(request.clone(), |_| call(client)).await;
             if !matches!(answer, Answer::Failed(_) | Answer::Cancelled) && !self.one_in(6) {
                 break;
             }
         }
         answer
+    }
+
+    async fn on_stock(&mut self, sale: u64, step: StockStep) -> Answer {
+        self.insist(Request::Stock(sale, step), |client| run(client, sale, step)).await
     }
 
     pub(super) async fn buy(&mut self) {
