@@ -11,44 +11,15 @@
 --            the list of recipes/lib/snapshot.lua
 --            postponed <ms until the grace ends>
 
--- Most batches are of new keys alone. One command shows that, and they then share the clock's time as their fence. This gives
--- that fence and what each counter holds, unless a counter has reached it.
-local function fence_for_new_keys()
-  local now = ARGV[2] == 'get_or_claim' and GRACE_END == '0' and is_clear(1, 2 * count) and clock_digits()
-  local counters = now and redis.pcall('MGET', unpack(KEYS, 2 * count + 1, 3 * count))
-  if not counters or counters.err then
-    return nil
-  end
-  for i = 1, count do
-    if counters[i] and (#counters[i] ~= 16 or counters[i] >= now) then
-      return nil
-    end
-  end
-  return now, counters
-end
-
-local fence, counters = fence_for_new_keys()
-
-local function take_new_key(i)
-  -- The counter only orders one run of a key after another. Work that has a claim and is never run again needs no
-  -- such order, unless it gives its claim back, and give_back.lua then writes the counter.
-  if ARGV[3 + 2 * count + i] == '' or ARGV[3 + 4 * count + i] ~= '' then
-    local reply = set_counter(KEYS[2 * count + i], fence, counters[i], KEYS[i])
-    if reply.err then
-      error(reply.err, 0)
-    end
-  end
-  local hold = ARGV[3 + i]
-  return take(i, fence, string.sub(hold, 1, (string.find(hold, ' ', 1, true))))
-end
-
+-- Most batches are of new keys alone. One command shows that, and their fences are then issued together.
+local issued = ARGV[2] == 'get_or_claim' and is_clear(1, 2 * count) and issue_fences(count, 0, 3, false, true)
 local replies, has_list, taken, step_in_use = {}, false, {}, nil
 for i = 1, count do
   local ok, reply
   -- A key may come twice in one batch.
-  if fence and not taken[KEYS[i]] then
+  if issued and not taken[KEYS[i]] then
     taken[KEYS[i]] = true
-    ok, reply = pcall(take_new_key, i)
+    ok, reply = pcall(take, i, issued[i], string.match(ARGV[3 + i], '^%S+ '))
   else
     step_in_use = step_in_use or load_step_in_use()
     ok, reply = pcall(step_in_use, i)

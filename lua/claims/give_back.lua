@@ -1,6 +1,6 @@
 -- give_back: removes a token's claim, since its work never began or had no effect. The claim of work that was run again
 -- stays, since the earlier run may have had an effect. The lock is released afterwards, in the ordinary way.
---   keys     lock, record, fence counter
+--   keys     lock (only to route the call), record
 --   args     token, and 1 if a copy of the token's get_or_claim may still arrive, or else 0
 --   replies  ok
 
@@ -11,10 +11,6 @@ local record, token = KEYS[2], ARGV[1] .. ' '
 touch(record)
 local head, freed = unpack(redis.call('HMGET', record, 'head', 'freed'))
 if is_claim(head) and redis.call('HGET', record, 'body') == token then
-  -- The next run of this key must have a larger fence, even if the clock goes back.
-  local held = redis.pcall('GET', KEYS[1])
-  local hold = type(held) == 'string' and parse_stored(held)
-  raise_counter({ lock = KEYS[1], counter = KEYS[3] }, hold and hold.fence or now_us())
   redis.call('DEL', record)
   head = false
 end

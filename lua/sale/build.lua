@@ -3,8 +3,10 @@
 -- A large sale is loaded in parts, so that no script takes long. The parts are numbered, so that none is loaded twice or missed.
 --   parts    <how many are loaded> <how many there are> <a digest of the items>
 --   fence    that of the latest rebuild's lock
--- A part is its items, as <item>=<units>=<limit>&.., and then four arguments for each order or refund:
---   nothing or f:<refund id>, r:<id>, b:<buyer>, lines
+-- A part is its items, as <item>=<units>=<limit>&.., and then four arguments for each entry:
+--   an order        nothing, r:<id>, b:<buyer>, lines
+--   a refund        f:<refund id>, r:<id>, nothing, lines
+--   an adjustment   a:<id>, item, nothing, units; the item's units include it already
 
 -- Starts an empty ledger. A consumer that `positions` does not name has had every event so far.
 local function begin_ledger(phase, token, terms, keep_for, part_count, digest, positions)
@@ -19,20 +21,22 @@ local function begin_ledger(phase, token, terms, keep_for, part_count, digest, p
   set_field('parts', '0 ' .. part_count .. ' ' .. digest)
 end
 
-local function load_orders(words)
+local function load_entries(words)
   local buyers = {}
   for i = 1, #words, 4 do
     buyers[#buyers + 1] = words[i + 2]
   end
   read_fields(buyers)
   for i = 1, #words, 4 do
-    local refund_field, id, buyer, lines = words[i], words[i + 1], words[i + 2], parse_lines(words[i + 3])
-    if refund_field == '' then
-      count_as('sold', lines, 1)
-      count_for_buyer(buyer, lines, 1, id)
-      set_field(id, 's ' .. lines.text .. '  0 0 ' .. buyer)
+    local own_field, id, buyer, text = words[i], words[i + 1], words[i + 2], words[i + 3]
+    if own_field == '' then
+      count_as('sold', parse_lines(text), 1)
+      count_for_buyer(buyer, parse_lines(text), 1, id)
+      set_field(id, 's ' .. text .. '  0 0 ' .. buyer)
+    elseif string.sub(own_field, 1, 2) == 'f:' then
+      refund(cart_at(id), own_field, parse_lines(text))
     else
-      refund(cart_at(id), refund_field, lines)
+      set_field(own_field, text .. ' - ' .. id)
     end
   end
 end
@@ -47,7 +51,7 @@ local function load_part(number, new_items, ...)
   for name, units, limit in string.gmatch(new_items, '([^&=]*)=(%d+)=(%d+)') do
     add_item(name, units + 0, limit + 0)
   end
-  load_orders({ ... })
+  load_entries({ ... })
   set_field('parts', number .. ' ' .. part_count .. ' ' .. digest)
   if number == part_count then
     local was_rebuilt = sale.phase == 'loading'
@@ -123,7 +127,7 @@ function steps.load(made, ...)
 end
 
 -- close <fence>: begins a rebuild, in any phase. A sale that is missing gets a ledger with nothing in it.
---   replies  1 if the ledger is whole, its consumers
+--   replies  1 if it was open until now, its consumers
 --            superseded   a later rebuild has begun
 function steps.close(fence)
   local refusal = open_sale({ 'made', 'epoch', 'fence' }, { seen })
@@ -134,7 +138,7 @@ function steps.close(fence)
     parse_terms('0 0 0 0 0 ')
     set_field('made', '')
   end
-  local latest = tonumber(fields.fence or 0)
+  local latest, was_open = tonumber(fields.fence or 0), sale.phase == 'open'
   if latest > fence + 0 then
     return unchanged('superseded')
   elseif latest < fence + 0 then
@@ -142,7 +146,7 @@ function steps.close(fence)
     accept_losses(seen)
     set_field('fence', fence)
   end
-  return changed(IS_WHOLE[sale.phase] and 1 or 0, sale.consumers)
+  return changed(was_open and 1 or 0, sale.consumers)
 end
 
 -- empty <fence> <token> <terms> <kept for, or 0 for good> <number of parts>: deletes all but the events and the consumers'

@@ -59,7 +59,7 @@ function steps.remove(made)
   local refusal = open_sale({ 'made', 'epoch' }, {})
   if refusal == 'unreadable' then
     return refusal
-  elseif refusal and (fields.made or seen.epoch == 0) or not refusal and fields.made ~= made then
+  elseif refusal and fields.made or not refusal and fields.made ~= made then
     touch(SALE, 'made', fields.made)
     return 'ok@'
   end

@@ -65,8 +65,8 @@ pub use self::job::{Job, JobOutput, TickOutcome};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::sale::steps::redis as sale_replies;
 pub use self::sale::{
-    Cart, Event, EventKind, Events, Fences, ItemStatus, ListedReservation, Order, Reservation, Sale, SalePhase,
-    SaleStatus, Stock, StockCounts, Terms,
+    Adjustment, Booking, Cart, Event, EventKind, Events, Fences, ItemStatus, ListedReservation, Order, Reservation,
+    Sale, SalePhase, SaleStatus, Stock, StockCounts, Terms,
 };
 #[cfg(feature = "json")]
 pub use self::value::Json;

@@ -73,7 +73,7 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(stock.add("id", 1));
     send(stock.counts());
     send(stock.remove());
-    send(stock.rebuild(1, || async { Ok::<_, String>([]) }));
+    send(stock.rebuild(1, || async { Ok::<_, String>([redlatch::recipes::Order::of_stock("id", "buyer", 1)]) }));
     let (sale, lines) = (client.sale("name"), [("item", 1)]);
     send(sale.create(Terms::new()));
     send(sale.reserve("id", "buyer", lines));

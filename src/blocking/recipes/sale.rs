@@ -9,7 +9,7 @@ use crate::Result;
 use crate::blocking::bridge::{Bridge, Callback};
 use crate::blocking::{Client, Lease};
 use crate::recipes::{
-    BoxError, Cart, Event, Fences, JobOutput, ListedReservation, Order, Reservation, SaleStatus, StockCounts, Terms,
+    Booking, BoxError, Cart, Event, Fences, JobOutput, ListedReservation, Reservation, SaleStatus, StockCounts, Terms,
 };
 
 wrapper!(Sale, Stock, Events);
@@ -62,7 +62,7 @@ macro_rules! calls_of_both {
         /// # Errors
         ///
         /// As there.
-        pub fn rebuild<Orders: IntoIterator<Item: Into<Order>>, E: Into<BoxError>>(
+        pub fn rebuild<Orders: IntoIterator<Item: Into<Booking>>, E: Into<BoxError>>(
             &self,
             $offered: $offer,
             read_orders: impl FnOnce() -> Result<Orders, E>,
@@ -77,7 +77,7 @@ macro_rules! calls_of_both {
         /// # Errors
         ///
         /// As there.
-        pub fn rebuild_fenced<Orders: IntoIterator<Item: Into<Order>>, E: Into<BoxError>>(
+        pub fn rebuild_fenced<Orders: IntoIterator<Item: Into<Booking>>, E: Into<BoxError>>(
             &self,
             $offered: $offer,
             read_orders: impl FnOnce(Fences) -> Result<Orders, E>,
@@ -192,13 +192,13 @@ impl Events {
 const PANICKED: &str = "the caller's thread has panicked";
 
 /// It reads the orders on the caller's thread.
-type Reader = Callback<Fences, Result<Vec<Order>, BoxError>>;
+type Reader = Callback<Fences, Result<Vec<Booking>, BoxError>>;
 
-async fn read(reader: Reader, fences: Fences) -> Result<Vec<Order>, BoxError> {
+async fn read(reader: Reader, fences: Fences) -> Result<Vec<Booking>, BoxError> {
     reader.call(fences).await.unwrap_or_else(|_| Err(PANICKED.into()))
 }
 
-fn with_reader<Orders: IntoIterator<Item: Into<Order>>, E: Into<BoxError>, Rebuild>(
+fn with_reader<Orders: IntoIterator<Item: Into<Booking>>, E: Into<BoxError>, Rebuild>(
     bridge: &Bridge,
     read_orders: impl FnOnce(Fences) -> Result<Orders, E>,
     rebuild: impl FnOnce(Reader) -> Rebuild,

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 
-use super::events::{Event, EventKind, LOCK_TTL, take_lock};
-use super::ledger::{Ledger, done};
-use super::orders::{self, Entry, Order};
-use super::steps::{Close, Create, Empty, Load, Part, Undelivered};
+use super::answers::SalePhase;
+use super::events::{Event, LOCK_TTL, take_lock};
+use super::ledger::{Ledger, Recipe, done};
+use super::orders::Booking;
+use super::plan::{self, Entry};
+use super::refusal::Refusal;
+use super::steps::{Close, Create, Empty, Load, Part, Summarize, Undelivered};
 use super::terms::CheckedTerms;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
@@ -39,7 +42,7 @@ fn parts_of<'a>(terms: &'a CheckedTerms, mut entries: &'a [Entry]) -> Vec<Part<'
     while !entries.is_empty() {
         let mut lines = 0;
         let fits = |entry: &&Entry| {
-            lines += entry.lines.count();
+            lines += entry.line_count();
             lines <= LINES_IN_A_PART
         };
         let part;
@@ -79,11 +82,11 @@ impl Ledger {
     ) -> Result<()>
     where
         Reading: Future<Output = Result<Orders, E>>,
-        Orders: IntoIterator<Item: Into<Order>>,
+        Orders: IntoIterator<Item: Into<Booking>>,
         E: Into<BoxError>,
     {
         let rebuild = async {
-            let (handle, terms) = (self.handle()?, &terms?);
+            let (handle, terms) = (self.handle()?, terms?);
             // Rebuilds take turns. The store refuses the steps of one that has lost its turn, by its fence.
             let turn = take_lock(handle).await?;
             let in_turn = self.rebuild_in_turn(turn.fence(), terms, lost_consumers, read_orders);
@@ -95,48 +98,82 @@ impl Ledger {
     async fn rebuild_in_turn<Reading, Orders, E>(
         &self,
         fence: Fence,
-        terms: &CheckedTerms,
+        mut terms: CheckedTerms,
         lost_consumers: LostConsumers,
         read_orders: impl FnOnce(Fences) -> Reading,
     ) -> Result<()>
     where
         Reading: Future<Output = Result<Orders, E>>,
-        Orders: IntoIterator<Item: Into<Order>>,
+        Orders: IntoIterator<Item: Into<Booking>>,
         E: Into<BoxError>,
     {
         let closed = self.run(&Close { fence }).await?;
         let consumers = closed.consumers.into_iter().chain(terms.consumers.iter().cloned()).collect();
         let (_consumer_locks, fences) = self.lock_consumers(consumers).await?;
-        if !closed.is_whole && !fences.is_empty() && lost_consumers == LostConsumers::AreWaitedOut {
+        self.keep_stored_terms(&mut terms).await?;
+        if !closed.was_running && !fences.is_empty() && lost_consumers == LostConsumers::AreWaitedOut {
             tokio::time::sleep(LOCK_TTL).await;
         }
 
-        let undelivered = self.undelivered_orders().await?;
-        let mut orders = match read_orders(fences).await {
-            Ok(orders) => orders.into_iter().map(Into::into).collect(),
+        let undelivered = self.undelivered_events().await?;
+        let bookings = match read_orders(fences).await {
+            Ok(bookings) => bookings.into_iter().map(Into::into).collect(),
             Err(error) => return Err(self.unread(error.into())),
         };
-        orders::add_undelivered(&mut orders, undelivered);
-        let entries = orders::check(orders, terms)?;
+        let entries = plan::plan(&mut terms, bookings, undelivered)?;
 
-        let (parts, token) = (parts_of(terms, &entries), self.handle()?.engine.new_token());
-        self.run(&Empty { fence, token, terms, part_count: parts.len() }).await?;
+        let (parts, token) = (parts_of(&terms, &entries), self.handle()?.engine.new_token());
+        self.run(&Empty { fence, token, terms: &terms, part_count: parts.len() }).await?;
         self.load(&token.to_string(), &parts, 1).await
+    }
+
+    /// A stock's handle can only be stricter than what is stored. A sale's terms replace the stored ones, but must not drop
+    /// a consumer together with events that it has yet to get.
+    async fn keep_stored_terms(&self, terms: &mut CheckedTerms) -> Result<()> {
+        let stored = self.run(&Summarize).await?;
+        let mut dropped = stored.behind.into_iter().filter(|(consumer, _)| !terms.consumers.contains(consumer));
+        if self.recipe == Recipe::Stock {
+            let kept: Vec<_> = dropped.map(|(consumer, _)| consumer).collect();
+            terms.consumers.extend(kept);
+            terms.rules = terms.rules.and(stored.rules);
+        } else if let Some((consumer, behind)) = dropped.find(|&(_, behind)| behind > 0) {
+            let message =
+                format!("the terms leave out the consumer {consumer:?}, which has yet to get {behind} events");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
     }
 
     /// A consumer gives its lock up once it has finished its batch, and finds the sale closed.
     async fn lock_consumers(&self, consumers: BTreeSet<String>) -> Result<(Vec<Guard>, Fences)> {
         let (mut guards, mut fences) = (Vec::new(), Fences::new());
         for consumer in consumers {
-            let guard = take_lock(&self.consumer_handle(&consumer)?).await?;
+            let handle = self.consumer_handle(&consumer)?;
+            let guard = tokio::select! {
+                biased;
+                guard = take_lock(&handle) => guard?,
+                reopened = self.until_reopened() => return Err(reopened),
+            };
             fences.insert(consumer, guard.fence());
             guards.push(guard);
         }
         Ok((guards, fences))
     }
 
-    /// The confirmations and refunds that some consumer has yet to finish with.
-    async fn undelivered_orders(&self) -> Result<Vec<Event>> {
+    /// A consumer keeps its lock if somebody resumes the sale, so the wait for it must end then.
+    async fn until_reopened(&self) -> Error {
+        loop {
+            tokio::time::sleep(LOCK_TTL / 5).await;
+            match self.run(&Summarize).await {
+                Ok(summary) if summary.phase != SalePhase::Running => {}
+                Ok(_) => return Refusal::Superseded.into_error(self.recipe.noun(), &self.name),
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// The events that matter to a rebuild, and that some consumer has yet to finish with.
+    async fn undelivered_events(&self) -> Result<Vec<Event>> {
         let (mut found, mut last) = (Vec::new(), None);
         loop {
             let events = self.run(&Undelivered { after: last.as_deref() }).await?;
@@ -144,9 +181,7 @@ impl Ledger {
                 return Ok(found);
             };
             last = Some(event.position.clone());
-            found.extend(
-                events.into_iter().filter(|it| matches!(it.kind, EventKind::Confirmed | EventKind::Refunded { .. })),
-            );
+            found.extend(events.into_iter().filter(plan::outlasts_a_rebuild));
         }
     }
 

@@ -20,6 +20,12 @@ pub(crate) struct Stamp {
     pub(super) vouched_until_ms: u64,
 }
 
+impl Stamp {
+    fn is_same_change(self, other: Self) -> bool {
+        (self.epoch, self.change) == (other.epoch, other.change)
+    }
+}
+
 /// All the handles that one client has of one sale share this.
 #[derive(Default)]
 pub(super) struct Knowledge(Mutex<Known>);
@@ -44,10 +50,14 @@ impl Knowledge {
         self.0.lock().latest
     }
 
-    /// Takes in an answer. A `sold_out_at` of `None` takes the hint back.
-    pub(super) fn note(&self, stamp: Stamp, sold_out_at: Option<Instant>) {
+    /// Takes in the answer to a request that carried `seen`. A `sold_out_at` of `None` takes the hint back.
+    pub(super) fn note(&self, seen: Stamp, stamp: Stamp, sold_out_at: Option<Instant>) {
         let mut known = self.0.lock();
-        *known = Known { latest: known.latest.max(stamp), sold_out_at };
+        // A later epoch vouches for the last change of an earlier one only if the store has checked that very change.
+        if stamp.epoch == known.latest.epoch || seen.is_same_change(known.latest) {
+            known.latest = known.latest.max(stamp);
+        }
+        known.sold_out_at = sold_out_at;
     }
 
     pub(super) fn forget(&self) {
@@ -56,5 +66,21 @@ impl Knowledge {
 
     pub(super) fn looks_sold_out(&self) -> bool {
         self.0.lock().sold_out_at.is_some_and(|asked| asked.elapsed() < HINT_LASTS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_left_before_a_change_does_not_replace_the_proof_of_it() {
+        let (stamp, knowledge) = (|epoch, change| Stamp { epoch, change, vouched_until_ms: 0 }, Knowledge::default());
+        knowledge.note(Stamp::default(), stamp(1, 99), None);
+        knowledge.note(stamp(1, 99), stamp(1, 100), None);
+        knowledge.note(stamp(1, 99), stamp(2, 100), None);
+        assert_eq!(knowledge.latest(), stamp(1, 100));
+        knowledge.note(stamp(1, 100), stamp(2, 101), None);
+        assert_eq!(knowledge.latest(), stamp(2, 101));
     }
 }

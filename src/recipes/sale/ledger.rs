@@ -21,7 +21,7 @@ use crate::base::limits;
 use crate::base::telemetry::{self, TimedCall};
 use crate::handles::client::Client;
 use crate::recipes::handle::{KEEP, RecordHandle, outcome_unknown};
-use crate::store::Tries;
+use crate::store::{RecordStore, Tries};
 
 /// The first word of the record's name. A sale and a stock of one name are apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,13 +73,17 @@ impl Ledger {
         work: impl Future<Output = Result<T>>,
         outcome: fn(&T) -> &'static str,
     ) -> Result<T> {
-        let timed = match self.recipe {
-            Recipe::Sale => TimedCall::sale(&self.name, call),
-            Recipe::Stock => TimedCall::stock(&self.name, call),
-        };
+        let timed = self.start_timing(call);
         let result = work.instrument(timed.span.clone()).await;
         timed.end(result.as_ref().map_or("error", outcome));
         result
+    }
+
+    fn start_timing(&self, call: &'static str) -> TimedCall {
+        match self.recipe {
+            Recipe::Sale => TimedCall::sale(&self.name, call),
+            Recipe::Stock => TimedCall::stock(&self.name, call),
+        }
     }
 
     /// Sends a step once, apart from resending it through an outage.
@@ -87,10 +91,10 @@ impl Ledger {
         let (handle, knowledge) = self.opened.as_ref().map_err(Error::clone)?;
         let _work = handle.engine.begin()?;
         let (asked, mut tries) = (Instant::now(), Tries::default());
-        let trip = Trip { step, seen: knowledge.latest() };
-        match handle.retry_counting(&mut tries, 0, |records| records.run(&handle.key, &trip)).await {
-            Ok(Sent { outcome, stamp, is_sold_out }) => {
-                knowledge.note(stamp, is_sold_out.then_some(asked));
+        let send = |records: &dyn RecordStore| records.run(&handle.key, &Trip { step, seen: knowledge.latest() });
+        match handle.retry_counting(&mut tries, 0, send).await {
+            Ok(Sent { outcome, seen, stamp, is_sold_out }) => {
+                knowledge.note(seen, stamp, is_sold_out.then_some(asked));
                 Ok(outcome)
             }
             Err(error) if Step::IS_A_CHANGE && tries.may_have_run() => {
@@ -119,30 +123,35 @@ impl Ledger {
     }
 
     /// `rules` are the handle's own. A `call` that is an error is reported as that call's.
-    pub(super) async fn on_cart(
-        &self,
+    ///
+    /// A crowd makes this call, so its future is kept small: it holds the step once, and does not go through [`Self::timed`].
+    pub(super) fn on_cart<'a>(
+        &'a self,
         name: &'static str,
-        id: &str,
-        call: Result<CartCall<'_>>,
-        rules: Rules,
-    ) -> Result<Reservation> {
-        let run = async {
-            check_text("id", id)?;
-            let step = CartStep { id, call: call?, rules };
-            match step.call {
-                CartCall::Reserve { buyer, .. } => check_text("buyer", buyer)?,
-                CartCall::Refund { refund_id, .. } => check_text("the id of a refund", refund_id)?,
-                CartCall::Extend(span) => limits::check_span("the extension", span, KEEP)?,
-                _ => {}
-            }
-            if !step.call.finishes_a_purchase() {
-                return self.run(&step).await;
-            }
-            let engine = &self.handle()?.engine;
-            let _work = engine.begin_finishing()?;
-            Box::pin(engine.gate.admit(self.run(&step))).await
-        };
-        self.timed(name, run, Reservation::outcome).await
+        id: &'a str,
+        call: Result<CartCall<'a>>,
+        rules: &'a Rules,
+    ) -> impl Future<Output = Result<Reservation>> {
+        let step = call.map(|call| CartStep { id, call, rules });
+        async move {
+            let timed = self.start_timing(name);
+            let result = match step.as_ref().map_err(Error::clone).and_then(|step| check(step).map(|()| step)) {
+                Ok(step) if timed.span.is_disabled() && !step.call.finishes_a_purchase() => self.run(step).await,
+                Ok(step) => Box::pin(self.run_on_cart(step).instrument(timed.span.clone())).await,
+                Err(error) => Err(error),
+            };
+            timed.end(result.as_ref().map_or("error", Reservation::outcome));
+            result
+        }
+    }
+
+    async fn run_on_cart(&self, step: &CartStep<'_>) -> Result<Reservation> {
+        if !step.call.finishes_a_purchase() {
+            return self.run(step).await;
+        }
+        let engine = &self.handle()?.engine;
+        let _work = engine.begin_finishing()?;
+        engine.gate.admit(self.run(step)).await
     }
 
     /// Gives false if another call with this id has made the adjustment.
@@ -246,6 +255,16 @@ impl Ledger {
         self.run(&Remove { made: made.as_deref().unwrap_or_default() }).await?;
         self.opened.iter().for_each(|(_, knowledge)| knowledge.forget());
         Ok(made.is_some())
+    }
+}
+
+fn check(step: &CartStep<'_>) -> Result<()> {
+    check_text("id", step.id)?;
+    match step.call {
+        CartCall::Reserve { buyer, .. } => check_text("buyer", buyer),
+        CartCall::Refund { refund_id, .. } => check_text("the id of a refund", refund_id),
+        CartCall::Extend(span) => limits::check_span("the extension", span, KEEP),
+        _ => Ok(()),
     }
 }
 

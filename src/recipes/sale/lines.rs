@@ -54,7 +54,7 @@ impl Lines {
     }
 
     pub(super) fn of_stock(units: u64) -> Result<Self> {
-        check_units(units).map(|()| Self::of_sorted([(STOCK_ITEM, units)]))
+        check_units(units).map(|()| Self([STOCK_ITEM, "=", itoa::Buffer::new().format(units)].concat()))
     }
 
     /// Lines that have been in a sale, and so need no check.
@@ -76,7 +76,7 @@ impl Lines {
     }
 
     pub(super) fn count(&self) -> usize {
-        self.0.split('&').count()
+        1 + self.0.bytes().filter(|&byte| byte == b'&').count()
     }
 
     pub(super) fn to_map(&self) -> BTreeMap<String, u64> {

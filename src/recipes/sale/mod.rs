@@ -9,6 +9,7 @@ mod knowledge;
 mod ledger;
 mod lines;
 mod orders;
+mod plan;
 mod refusal;
 pub(crate) mod steps;
 mod stock;
@@ -26,7 +27,7 @@ use self::building::LostConsumers;
 pub use self::events::{Event, EventKind, Events};
 use self::ledger::{Ledger, Recipe, done, done_or_repeated};
 use self::lines::{Lines, check_text};
-pub use self::orders::Order;
+pub use self::orders::{Adjustment, Booking, Order};
 use self::steps::CartCall;
 pub use self::stock::Stock;
 use self::terms::Rules;
@@ -294,14 +295,18 @@ impl Sale {
         Events { ledger: self.ledger.clone(), consumer: consumer.into() }
     }
 
-    /// Makes the sale anew from the database's orders, whether it is stopped, missing or running. `terms` have all the units
-    /// that were ever put in, less those taken out, whether they have been sold or not.
+    /// Makes the sale anew from the database's orders, whether it is stopped, missing or running.
     ///
-    /// It closes the sale, takes its consumers' locks, and only then calls `read_orders`, which must give every paid order.
-    /// The sale opens again when it is whole, with those carts confirmed and counted against their buyers. An order whose event
-    /// a consumer has yet to get is kept too, and so are the events. Unpaid carts and the ids of adjustments are gone.
+    /// It closes the sale, takes its consumers' locks, and only then calls `read_orders`, which must give every paid [`Order`].
+    /// The sale opens again when it is whole, with those carts confirmed and counted against their buyers. Unpaid carts are gone.
     ///
-    /// If Redis has lost the sale, it may have lost a consumer's lock too, so this first waits 5 s for that lease to end.
+    /// `terms` have the units that were put in, whether they have been sold or not. If the sale is ever adjusted, give the terms
+    /// that it was created with, and let `read_orders` give each [`Adjustment`] too.
+    ///
+    /// Events that a consumer has yet to get are kept, and so are their orders and refunds. An adjustment among them that
+    /// `read_orders` does not give counts only if it takes units out or adds an item. Make any other again, with its id.
+    ///
+    /// If the sale was not running, Redis may have lost a consumer's lock too, so this first waits 5 s for that lease to end.
     /// [`rebuild_fenced`](Self::rebuild_fenced) needs no wait, and also keeps out a consumer that was paused for longer. If this
     /// fails or is cancelled, the sale may stay closed until it is called again. A consumer's work must not call it.
     ///
@@ -327,7 +332,7 @@ impl Sale {
     pub async fn rebuild<Reading, Orders, E>(&self, terms: Terms, read_orders: impl FnOnce() -> Reading) -> Result<()>
     where
         Reading: Future<Output = Result<Orders, E>>,
-        Orders: IntoIterator<Item: Into<Order>>,
+        Orders: IntoIterator<Item: Into<Booking>>,
         E: Into<BoxError>,
     {
         self.ledger.rebuild(terms.checked(), LostConsumers::AreWaitedOut, |_| read_orders()).await
@@ -346,7 +351,7 @@ impl Sale {
     ) -> Result<()>
     where
         Reading: Future<Output = Result<Orders, E>>,
-        Orders: IntoIterator<Item: Into<Order>>,
+        Orders: IntoIterator<Item: Into<Booking>>,
         E: Into<BoxError>,
     {
         self.ledger.rebuild(terms.checked(), LostConsumers::AreFencedOff, read_orders).await
@@ -372,13 +377,13 @@ impl Sale {
         self.ledger.timed("remove", self.ledger.remove(), done).await
     }
 
-    fn on_cart(
-        &self,
+    fn on_cart<'a>(
+        &'a self,
         name: &'static str,
-        id: &str,
-        call: Result<CartCall<'_>>,
+        id: &'a str,
+        call: Result<CartCall<'a>>,
     ) -> impl Future<Output = Result<Reservation>> {
-        self.ledger.on_cart(name, id, call, Rules::default())
+        self.ledger.on_cart(name, id, call, &Rules::NONE)
     }
 }
 

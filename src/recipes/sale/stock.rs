@@ -5,13 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::stream::{Stream, TryStreamExt};
 
-#[cfg(doc)]
-use super::Sale;
 use super::building::LostConsumers;
 use super::ledger::{Ledger, Recipe, done, done_or_repeated};
 use super::lines::{Lines, MAX_UNITS, STOCK_ITEM};
 use super::steps::CartCall;
-use super::{Events, Fences, ListedReservation, Order, Reservation, SaleStatus, StockCounts, Terms};
+use super::{Booking, Events, Fences, ListedReservation, Reservation, SaleStatus, StockCounts, Terms};
+#[cfg(doc)]
+use super::{Order, Sale};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::handles::client::Client;
@@ -253,7 +253,8 @@ impl Stock {
     }
 
     /// Makes the stock anew, with this handle's options, from the database's orders, each from [`Order::of_stock`]. `units`
-    /// are all that were put in, whether they have been sold or not: see [`Sale::rebuild`].
+    /// are all that were put in, whether they have been sold or not. Options that Redis still has stored are kept: see
+    /// [`Sale::rebuild`].
     ///
     /// # Errors
     ///
@@ -261,7 +262,7 @@ impl Stock {
     pub async fn rebuild<Reading, Orders, E>(&self, units: u64, read_orders: impl FnOnce() -> Reading) -> Result<()>
     where
         Reading: Future<Output = Result<Orders, E>>,
-        Orders: IntoIterator<Item = Order>,
+        Orders: IntoIterator<Item: Into<Booking>>,
         E: Into<BoxError>,
     {
         self.ledger
@@ -281,7 +282,7 @@ impl Stock {
     ) -> Result<()>
     where
         Reading: Future<Output = Result<Orders, E>>,
-        Orders: IntoIterator<Item = Order>,
+        Orders: IntoIterator<Item: Into<Booking>>,
         E: Into<BoxError>,
     {
         self.ledger.rebuild(self.terms.clone().checked_for_stock(units), LostConsumers::AreFencedOff, read_orders).await
@@ -319,13 +320,13 @@ impl Stock {
         self.terms.check_conditions().map(|()| &self.ledger)
     }
 
-    fn on_cart(
-        &self,
+    fn on_cart<'a>(
+        &'a self,
         name: &'static str,
-        id: &str,
-        call: Result<CartCall<'_>>,
+        id: &'a str,
+        call: Result<CartCall<'a>>,
     ) -> impl Future<Output = Result<Reservation>> {
-        self.ledger.on_cart(name, id, self.terms.check_conditions().and(call), self.terms.rules)
+        self.ledger.on_cart(name, id, self.terms.check_conditions().and(call), &self.terms.rules)
     }
 }
 

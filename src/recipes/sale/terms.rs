@@ -215,6 +215,9 @@ pub(super) fn since_1970(time: SystemTime) -> Duration {
 }
 
 impl Rules {
+    pub(super) const NONE: Self =
+        Self { limit_per_buyer: None, hold_for: None, max_hold: None, opens_at: None, closes_at: None };
+
     fn check(&self) -> Result<()> {
         limits::check_number("limit_per_buyer", self.limit_per_buyer.unwrap_or(1), 1..=MAX_UNITS)?;
         for (option, span) in [("hold_for", self.hold_for), ("max_hold", self.max_hold)] {

@@ -316,6 +316,10 @@ async fn try_seed(client: &Client, seed: u64, answers_seen: &mut BTreeSet<String
             events_had = model.events.len();
         }
         if round == 24 {
+            // The terms include the adjustments, so no consumer may still be waiting to hear of one.
+            assert_has_had(&sale, "orders", &model.events[events_had..], seed).await;
+            assert_has_had(&sale, "mail", &std::mem::take(&mut model.events), seed).await;
+            events_had = 0;
             let (terms, orders) = (model.terms(hold_for), model.orders());
             sale.rebuild(terms, async || Ok::<_, Infallible>(orders)).await.unwrap();
         }

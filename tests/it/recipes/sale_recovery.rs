@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::SystemTime;
 
 use redlatch::recipes::Reservation::*;
-use redlatch::recipes::{Event, EventKind, Order, Sale, SalePhase, Terms};
+use redlatch::recipes::{Adjustment, Booking, Event, EventKind, Order, Sale, SalePhase, Terms};
 use test_support::{Deployment, SlotMove, Topology, millis};
 use tokio::time::{Instant, sleep};
 
@@ -16,6 +16,9 @@ on_each_store! {
     a_rebuild_keeps_the_paid_ids_the_refunds_and_the_limits,
     a_rebuild_reads_only_once_the_consumer_has_finished_and_keeps_what_that_has_not_had,
     a_rebuild_that_fails_leaves_the_old_ledger_closed,
+    a_rebuild_keeps_undelivered_refunds_and_write_offs_and_their_consumer,
+    a_rebuild_gives_up_if_the_sale_is_resumed_under_it,
+    a_stock_is_rebuilt_with_its_stored_options,
 }
 
 fn shirts() -> Terms {
@@ -92,7 +95,7 @@ async fn a_restart_with_nothing_does_not_open_the_sale_afresh() {
     assert_is_stopped(&fresh.sale("noon")).await;
 
     // A removal says that beginning afresh is meant.
-    assert!(!timed.remove().await.unwrap() && timed.create(shirts()).await.unwrap());
+    assert!(!fresh.sale("timed").remove().await.unwrap() && timed.create(shirts()).await.unwrap());
     assert!(fresh.sale("noon").remove().await.unwrap() && fresh.sale("noon").create(shirts()).await.unwrap());
     buy(&sale, "a", "ada", 1).await;
 }
@@ -241,4 +244,57 @@ async fn wherever_a_rebuild_is_cut_off_no_part_of_the_sale_is_served_and_the_nex
             return assert!(point > 6);
         }
     }
+}
+
+async fn a_rebuild_keeps_undelivered_refunds_and_write_offs_and_their_consumer(store: Store) {
+    let (_server, client) = store.start().await;
+    let terms = shirts().events_for("orders");
+    let sale = opened(&client, terms.clone()).await;
+    buy(&sale, "a", "ada", 1).await;
+    sale.adjust("lorry", "shirt", 20).await.unwrap();
+    drain(&sale, "orders").await;
+    assert_eq!(sale.refund("a", "first", [("shirt", 1)]).await.unwrap(), Refunded);
+    assert!(sale.adjust("damp", "shirt", -5).await.unwrap() && sale.adjust("new", "cap", 2).await.unwrap());
+    assert_eq!(sale.reserve("b", "bob", [("cap", 1)]).await.unwrap(), Reserved);
+    assert_eq!(sale.confirm("b", [("cap", 1)]).await.unwrap(), Confirmed);
+
+    fails_saying(
+        sale.rebuild(shirts(), no_orders).await,
+        ErrorKind::InvalidInput,
+        "\"orders\", which has yet to get 5",
+    );
+    let database: [Booking; 2] = [("a", "ada", [("shirt", 1)]).into(), Adjustment::new("lorry", "shirt", 20).into()];
+    sale.rebuild_fenced(terms, async |_| Ok::<_, Infallible>(database)).await.unwrap();
+    assert!(!sale.adjust("lorry", "shirt", 20).await.unwrap() && !sale.adjust("damp", "shirt", -5).await.unwrap());
+    fails(sale.refund("a", "second", [("shirt", 1)]).await, ErrorKind::InvalidInput);
+    assert_eq!([counts(&sale, "shirt").await, counts(&sale, "cap").await], [[115, 0, 0, 0], [1, 0, 1, 0]]);
+    assert_eq!(drain(&sale, "orders").await.len(), 6);
+}
+
+async fn a_rebuild_gives_up_if_the_sale_is_resumed_under_it(store: Store) {
+    let (_server, client) = store.start().await;
+    let terms = shirts().events_for("orders");
+    let sale = opened(&client, terms.clone()).await;
+    buy(&sale, "a", "ada", 1).await;
+    let (has_begun, events) = (Cell::new(false), sale.events("orders"));
+    let resume = async |_, _| {
+        has_begun.set(true);
+        eventually("it resumes the closed sale", async || sale.resume().await.unwrap()).await;
+    };
+    let rebuild = async {
+        eventually("the consumer is at work", async || has_begun.get()).await;
+        soon("the rebuild ends", sale.rebuild(terms, no_orders)).await
+    };
+    tokio::select! {
+        ended = events.consume(resume) => panic!("{ended:?}"),
+        rebuilt = rebuild => drop(fails_saying(rebuilt, ErrorKind::Conflict, "resumed")),
+    }
+}
+
+async fn a_stock_is_rebuilt_with_its_stored_options(store: Store) {
+    let (_server, client) = store.start().await;
+    client.stock("sku").limit_per_buyer(1).events_for("orders").create(5).await.unwrap();
+    client.stock("sku").rebuild(5, no_orders).await.unwrap();
+    let status = client.stock("sku").status().await.unwrap();
+    assert_eq!((status.limit_per_buyer, status.behind["orders"]), (Some(1), 1));
 }

@@ -228,8 +228,9 @@ async fn a_stock_has_the_calls_of_a_sale(store: Store) {
     assert_eq!((bought.units, bought.refunded, counts(&stock).await), (3, 1, [4, 0, 2]));
     assert_eq!(stock.status().await.unwrap().behind["orders"], 5);
 
+    // The consumer has had nothing, so the first order and the write-off are kept without being given.
     let orders = [Order::of_stock("b", "bob", 4).refund_of_stock("two", 2)];
-    stock.rebuild(6, async || Ok::<_, Infallible>(orders)).await.unwrap();
+    stock.rebuild(10, async || Ok::<_, Infallible>(orders)).await.unwrap();
     assert_eq!((stock.refund("b", "two", 2).await.unwrap(), counts(&stock).await), (Refunded, [2, 0, 4]));
 }
 
@@ -241,7 +242,7 @@ async fn calls_that_are_ready_together_share_a_script_and_its_commands() {
     server.run(&["CONFIG", "RESETSTAT"]).await;
     join_all((0..640).map(async |n| stock.reserve(&n.to_string(), "ada", 1).await.unwrap())).await;
     for command in ["evalsha", "hmget", "hset", "zadd"] {
-        assert!((20..=40).contains(&server.calls(command).await), "{command}");
+        assert!((10..=30).contains(&server.calls(command).await), "{command}");
     }
     for key in server.keys("*").await {
         assert!(key.starts_with("lock:") && server.query::<i64>(&["PTTL", &key]).await == -1, "{key}");

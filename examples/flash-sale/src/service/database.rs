@@ -45,7 +45,7 @@ pub type Lines = BTreeMap<String, u64>;
 pub type Order = (String, String, Lines);
 
 pub struct StoredTerms {
-    /// All that was put in, less what was taken out.
+    /// The units with which the sale opened.
     pub items: Lines,
     pub opens_at: SystemTime,
     pub hold_for: Duration,
@@ -104,7 +104,7 @@ impl Database {
         let sale =
             client.query_opt("SELECT opens_at, hold_ms FROM flash_sale.sales WHERE name = $1", &[&self.sale]).await?;
         let sale = sale.ok_or_else(|| format!("the database has no sale {:?}", self.sale))?;
-        let sql = "SELECT item, sum(units)::bigint FROM flash_sale.movements WHERE sale = $1 GROUP BY item";
+        let sql = "SELECT item, units FROM flash_sale.movements WHERE sale = $1 AND id = ''";
         let items = client.query(sql, &[&self.sale]).await?;
         Ok(StoredTerms {
             items: items.iter().map(|row| (row.get(0), row.get::<_, i64>(1).unsigned_abs())).collect(),
@@ -143,6 +143,19 @@ impl Database {
     pub async fn has_order(&self, id: &str) -> Result<bool, BoxError> {
         let sql = "SELECT FROM flash_sale.order_lines WHERE sale = $1 AND id = $2 LIMIT 1";
         Ok(!self.client().await?.query_typed(sql, &[(&self.sale, Type::TEXT), (&id, Type::TEXT)]).await?.is_empty())
+    }
+
+    /// The id, the item and the units of each.
+    pub async fn adjustments(&self) -> Result<Vec<(String, String, i64)>, BoxError> {
+        let sql = "SELECT id, item, units FROM flash_sale.movements WHERE sale = $1 AND id <> ''";
+        Ok(self
+            .client()
+            .await?
+            .query(sql, &[&self.sale])
+            .await?
+            .iter()
+            .map(|row| (row.get(0), row.get(1), row.get(2)))
+            .collect())
     }
 
     pub async fn orders(&self) -> Result<Vec<Order>, BoxError> {

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::serve::ListenerExt;
-use redlatch::Client;
-use redlatch::recipes::{BoxError, Event, Fences, Sale, Terms};
+use redlatch::recipes::{Adjustment, Booking, BoxError, Event, Fences, Sale, Terms};
+use redlatch::{Client, ErrorKind};
 use tokio::net::TcpListener;
 
 use self::database::{Database, StoredTerms};
@@ -52,7 +52,11 @@ impl Shop {
     /// has opened, Redis refuses to make it afresh, so one that is lost stays closed until it is rebuilt.
     pub async fn announce(&self, offer: &Offer<'_>) -> Result<(), BoxError> {
         self.database.add_sale(offer.items, SystemTime::now() + offer.opens_in, offer.hold_for).await?;
-        self.sale.create(self.database.terms().await?.for_redis()).await?;
+        match self.sale.create(self.database.terms().await?.for_redis()).await {
+            // The instance starts all the same, and asks buyers to wait.
+            Err(error) if error.kind() == ErrorKind::Stopped => eprintln!("flash-sale: {error}"),
+            created => drop(created?),
+        }
         Ok(())
     }
 
@@ -81,7 +85,11 @@ impl Shop {
         let read_orders = async |fences: Fences| {
             // From here on the database refuses a consumer that has not noticed that its lock is gone.
             self.database.store(&[], fences[ORDERS]).await?;
-            self.database.orders().await
+            let orders = self.database.orders().await?.into_iter().map(Booking::from);
+            let adjustments = self.database.adjustments().await?.into_iter();
+            Ok::<_, BoxError>(
+                orders.chain(adjustments.map(|(id, item, units)| Adjustment::new(id, item, units).into())),
+            )
         };
         Ok(self.sale.rebuild_fenced(terms, read_orders).await?)
     }

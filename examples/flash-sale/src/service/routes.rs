@@ -109,16 +109,13 @@ async fn take_payment(
     State(shop): State<Shop>,
     Json(Payment { cart, lines }): Json<Payment>,
 ) -> Result<&'static str, Failure> {
-    match shop.sale.confirm_late(&cart, &lines).await? {
-        Reservation::Confirmed => {}
-        Reservation::Mismatch => {
-            // The buyer changed the cart after paying. It is ended, unless another payment has bought it as it is now.
-            let _ = shop.sale.cancel(&cart).await?;
+    if shop.sale.confirm_late(&cart, &lines).await? != Reservation::Confirmed {
+        // The cancellation keeps a later copy of this webhook from buying the cart after the refund. Another copy may just
+        // have bought it, or another payment for other lines, so a sold cart is asked about once more.
+        let is_sold = shop.sale.cancel(&cart).await? == Reservation::Confirmed;
+        if !is_sold || shop.sale.confirm(&cart, &lines).await? != Reservation::Confirmed {
             return Ok("refunded");
         }
-        // The cancellation keeps a later copy of this webhook from buying the cart after the refund. An earlier one may just have.
-        _ if shop.sale.cancel(&cart).await? == Reservation::Confirmed => {}
-        _ => return Ok("refunded"),
     }
     // The sale's events bring the order to the database, even if this instance dies now.
     for _ in 0..LOOKS_FOR_AN_ORDER {

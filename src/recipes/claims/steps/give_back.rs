@@ -3,7 +3,6 @@
 use crate::base::error::Result;
 use crate::store::memory::Server;
 use crate::store::memory::records::{Entry, entry};
-use crate::store::redis::protocol::keys::Keys;
 use crate::store::redis::protocol::script::{Script, lazy, lua, with_copies};
 use crate::store::redis::records::{call, found};
 use crate::store::redis::{Rank, Redis, Request};
@@ -12,8 +11,7 @@ use crate::store::{Pending, RecordKey, RecordStep, Token};
 static SCRIPT: Script = Script::knowing_server(concat!(
     with_copies!(),
     "copies = MEMORY == 'evicts' and load_copies()\n",
-    lua!("lock/lib/clock", "lock/lib/hold", "lock/lib/counter", "lock/lib/fence"),
-    lua!("recipes/lib/touch", "recipes/lib/expiry", "claims/marks", "claims/give_back"),
+    lua!("lock/lib/clock", "recipes/lib/touch", "recipes/lib/expiry", "claims/marks", "claims/give_back"),
 ));
 
 pub(crate) struct GiveBack {
@@ -26,10 +24,7 @@ impl RecordStep for GiveBack {
     type Reply = ();
 
     fn on_redis(&self, redis: &Redis, key: &RecordKey) -> Pending<()> {
-        let call = call(&SCRIPT, key)
-            .key_with(|out| Keys::of(&key.lock).write_helper(out, &["fence"]))
-            .arg_with(|out| self.token.write(out))
-            .number(u8::from(self.has_late_copy));
+        let call = call(&SCRIPT, key).arg_with(|out| self.token.write(out)).number(u8::from(self.has_late_copy));
         redis.submit(Request::confirmed(call).ranked(Rank::Finish), |reply| found(reply).map(drop))
     }
 

@@ -6,7 +6,8 @@ use super::redis::{Answer, CHANGES, Keys, change_request, with_field};
 use crate::base::encoding::unescape;
 use crate::base::fence::Fence;
 use crate::recipes::sale::lines::escape;
-use crate::recipes::sale::orders::Entry;
+use crate::recipes::sale::orders::Adjustment;
+use crate::recipes::sale::plan::Entry;
 use crate::recipes::sale::refusal::Refusal;
 use crate::recipes::sale::terms::{CheckedTerms, Offer, since_1970};
 use crate::store::Token;
@@ -93,12 +94,18 @@ impl SaleStep for Load<'_> {
 
     fn request(&self, keys: Keys<'_>) -> Request {
         let mut call = keys.single(&CHANGES, "load").arg(self.made).number(self.number).arg(self.part.items_text());
-        for Entry { id, buyer, lines, refund_id } in self.part.entries {
-            call = match refund_id {
-                Some(refund_id) => with_field(call, "f:", refund_id),
-                None => call.arg(""),
+        for entry in self.part.entries {
+            call = match entry {
+                Entry::Order { id, buyer, lines } => {
+                    with_field(with_field(call.arg(""), "r:", id), "b:", buyer).arg(lines.as_str())
+                }
+                Entry::Refund { id, refund_id, lines } => {
+                    with_field(with_field(call, "f:", refund_id), "r:", id).arg("").arg(lines.as_str())
+                }
+                Entry::Adjustment(Adjustment { id, item, units }) => {
+                    with_field(call, "a:", id).arg(&*escape(item)).arg("").number(*units)
+                }
             };
-            call = with_field(with_field(call, "r:", id), "b:", buyer).arg(lines.as_str());
         }
         change_request(call)
     }
@@ -125,8 +132,8 @@ pub(crate) struct Close {
 }
 
 pub(crate) struct Closed {
-    /// It is false if the sale was missing, or only partly built.
-    pub(crate) is_whole: bool,
+    /// Until this step it was running, so nothing is known to have been lost.
+    pub(crate) was_running: bool,
     pub(crate) consumers: Vec<String>,
 }
 
@@ -140,7 +147,7 @@ impl SaleStep for Close {
 
     fn read(answer: Answer<'_>) -> Option<Closed> {
         let consumers = answer.value::<String>(1)?.split_terminator('&').map(unescape).collect();
-        Some(Closed { is_whole: answer.value(0)?, consumers })
+        Some(Closed { was_running: answer.value(0)?, consumers })
     }
 
     fn in_memory(&self, place: &mut Place<'_>) -> Result<Closed, Refusal> {
@@ -151,10 +158,11 @@ impl SaleStep for Close {
         if sale.fence > Some(self.fence) {
             return Err(Refusal::Superseded);
         }
+        let was_running = sale.phase == Phase::Open;
         let is_whole = matches!(sale.phase, Phase::Open | Phase::Closed);
         sale.phase = if is_whole { Phase::Closed } else { Phase::Broken };
         sale.fence = Some(self.fence);
-        Ok(Closed { is_whole, consumers: sale.events.behind().into_keys().collect() })
+        Ok(Closed { was_running, consumers: sale.events.behind().into_keys().collect() })
     }
 }
 

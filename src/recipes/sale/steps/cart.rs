@@ -12,8 +12,8 @@ use crate::recipes::sale::refusal::Refusal;
 use crate::recipes::sale::terms::Rules;
 use crate::store::redis::{Rank, Request};
 
-/// So many lines take a script about as long as one more step.
-const LINES_FOR_EACH_COST: usize = 4;
+/// So many lines take a script about as long as a step with one line does.
+const LINES_FOR_EACH_COST: usize = 2;
 
 pub(crate) enum CartCall<'a> {
     Reserve {
@@ -53,7 +53,7 @@ pub(crate) struct CartStep<'a> {
     pub(crate) id: &'a str,
     pub(crate) call: CartCall<'a>,
     /// Those of the handle.
-    pub(crate) rules: Rules,
+    pub(crate) rules: &'a Rules,
 }
 
 impl SaleStep for CartStep<'_> {
@@ -103,6 +103,6 @@ impl SaleStep for CartStep<'_> {
     }
 
     fn in_memory(&self, place: &mut Place<'_>) -> Result<Reservation, Refusal> {
-        place.running()?.on_cart(self.id, &self.call, self.rules)
+        place.running()?.on_cart(self.id, &self.call, *self.rules)
     }
 }

@@ -46,6 +46,8 @@ pub(super) struct Trip<'a, Step> {
 /// What a [`Trip`] brings back.
 pub(crate) struct Sent<Output> {
     pub(super) outcome: Result<Output, Refusal>,
+    /// What the request carried.
+    pub(super) seen: Stamp,
     /// The sale's latest change, if the reply reports a change.
     pub(super) stamp: Stamp,
     /// It is a stock, and nothing was available after the step.
@@ -56,14 +58,14 @@ impl<Step: SaleStep> RecordStep for Trip<'_, Step> {
     type Reply = Sent<Step::Output>;
 
     fn on_redis(&self, redis: &Redis, key: &RecordKey) -> Pending<Self::Reply> {
-        let read: Read<Step::Output> = Step::read;
-        redis.submit(self.step.request(Keys { record: key, seen: self.seen }), move |reply| read_reply(&reply, read))
+        let (read, seen): (Read<Step::Output>, _) = (Step::read, self.seen);
+        redis.submit(self.step.request(Keys { record: key, seen }), move |reply| read_reply(&reply, seen, read))
     }
 
     /// A store in memory never goes back in time, so it has no use for stamps.
     fn in_memory(&self, server: &mut Server, key: &RecordKey) -> Result<Self::Reply> {
         let mut place = Place::of(server, key);
         let outcome = self.step.in_memory(&mut place);
-        Ok(Sent { outcome, stamp: Stamp::default(), is_sold_out: place.is_a_sold_out_stock() })
+        Ok(Sent { outcome, seen: self.seen, stamp: Stamp::default(), is_sold_out: place.is_a_sold_out_stock() })
     }
 }

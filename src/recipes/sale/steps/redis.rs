@@ -104,14 +104,14 @@ fn first_line(value: &Value) -> Option<&str> {
     reply::text(value.as_sequence().and_then(<[Value]>::first).unwrap_or(value))
 }
 
-pub(super) fn read_reply<Output>(reply: &ScriptReply, read: Read<Output>) -> Result<Sent<Output>> {
+pub(super) fn read_reply<Output>(reply: &ScriptReply, seen: Stamp, read: Read<Output>) -> Result<Sent<Output>> {
     let values = reply.value.as_sequence().and_then(|all| all.get(1..)).unwrap_or_default();
     let sent = first_line(&reply.value).and_then(read_line).and_then(|(word, stamp, is_sold_out)| {
         let outcome = match Refusal::parse(word) {
             Some(refusal) => Err(refusal),
             None => Ok(read(Answer { word, values, server: &reply.instance.id })?),
         };
-        Some(Sent { outcome, stamp, is_sold_out })
+        Some(Sent { outcome, seen, stamp, is_sold_out })
     });
     sent.ok_or_else(|| reply::unexpected(&reply.value))
 }

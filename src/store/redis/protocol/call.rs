@@ -83,13 +83,13 @@ impl Call {
         self.step.is_some()
     }
 
-    /// About how long the script takes over this step, where a shortcut is 1.
+    /// About how long the script takes over this step, where a shortcut of the lock script is 2.
     pub(crate) fn cost(&self) -> usize {
         if let Some(cost) = self.cost_on_shared_keys {
             return cost;
         }
         let is_shortcut = |name: &str| ["lock", "unlock", "keep"].iter().any(|start| name.starts_with(start));
-        if self.step.is_some_and(is_shortcut) || !self.is_on_a_lock() { 1 } else { 2 }
+        if self.step.is_some_and(is_shortcut) || !self.is_on_a_lock() { 2 } else { 4 }
     }
 
     pub(crate) fn key(self, key: &str) -> Self {

@@ -14,7 +14,7 @@ use crate::store::redis::protocol::call::Call;
 use crate::store::redis::protocol::server::ServerTerms;
 
 /// The most that the steps of one call may [cost](Call::cost), which is about a millisecond of the server's time.
-pub(super) const MAX_STEPS: usize = 32;
+pub(super) const MAX_COST: usize = 64;
 
 /// The requests of one command.
 pub(super) type Batch = Vec<QueuedRequest>;
@@ -28,7 +28,7 @@ pub(super) fn pack(requests: impl Iterator<Item = QueuedRequest>, server: &Profi
             batches.push((vec![queued], 0));
             continue;
         };
-        let cost = if queued.request.alone { MAX_STEPS } else { step.cost().min(MAX_STEPS) };
+        let cost = if queued.request.alone { MAX_COST } else { step.cost().min(MAX_COST) };
         let takes_any_names = server.single || !server.cluster && is_planted("names-batched-behind-a-proxy");
         let is_peer = |other: &Call| {
             step.may_share_a_call(other) && (takes_any_names || server.cluster && other.slot == step.slot)
@@ -39,7 +39,7 @@ pub(super) fn pack(requests: impl Iterator<Item = QueuedRequest>, server: &Profi
                 let overtaken = steps::overtaken_by(step, batch.iter().filter_map(QueuedRequest::call));
                 batch.insert(batch.len() - overtaken, queued);
             }
-            _ => batches.push((vec![queued], MAX_STEPS - cost)),
+            _ => batches.push((vec![queued], MAX_COST - cost)),
         }
     }
     batches.into_iter().map(|(batch, _)| batch).collect()

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::MemorySale;
 use crate::recipes::sale::Reservation::{self, *};
 use crate::recipes::sale::lines::Lines;
-use crate::recipes::sale::orders::Entry;
+use crate::recipes::sale::orders::Adjustment;
+use crate::recipes::sale::plan::Entry;
 use crate::recipes::sale::refusal::Refusal;
 use crate::recipes::sale::steps::CartCall;
 use crate::recipes::sale::terms::Rules;
@@ -235,11 +236,18 @@ impl MemorySale {
     }
 
     /// The entry has been checked, so a refund fits its order.
-    pub(super) fn load_entry(&mut self, Entry { id, buyer, lines, refund_id }: &Entry) {
-        let _ = match refund_id {
-            Some(refund_id) => self.refund(id, self.carts.by_id.get(id).cloned(), refund_id, lines.to_map()),
-            None => Ok(self.store(self.new_cart(id, buyer, Confirmed, lines.to_map(), Duration::ZERO), None)),
-        };
+    pub(super) fn load_entry(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Order { id, buyer, lines } => {
+                let _ = self.store(self.new_cart(id, buyer, Confirmed, lines.to_map(), Duration::ZERO), None);
+            }
+            Entry::Refund { id, refund_id, lines } => {
+                let _ = self.refund(id, self.carts.by_id.get(id).cloned(), refund_id, lines.to_map());
+            }
+            Entry::Adjustment(Adjustment { id, item, units }) => {
+                self.adjustments.insert(id.clone(), (item.clone(), *units, None));
+            }
+        }
     }
 
     pub(crate) fn cart(&self, id: &str) -> Option<Cart> {

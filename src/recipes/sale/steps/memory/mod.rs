@@ -107,8 +107,8 @@ pub(super) struct MemorySale {
     pub(super) items: BTreeMap<String, Item>,
     pub(super) all_units: u64,
     pub(super) carts: Carts,
-    /// By their ids: the item, the units, and the token of the call.
-    pub(super) adjustments: HashMap<String, (String, i64, Token)>,
+    /// By their ids: the item, the units, and the token of the call, unless a rebuild loaded it.
+    pub(super) adjustments: HashMap<String, (String, i64, Option<Token>)>,
     pub(super) events: Stream,
     pub(super) parts_loaded: usize,
     pub(super) part_count: usize,
@@ -150,7 +150,7 @@ impl MemorySale {
     pub(super) fn adjust(&mut self, &Adjust { token, id, item, units, .. }: &Adjust<'_>) -> Result<bool, Refusal> {
         if let Some((earlier_item, earlier_units, by)) = self.adjustments.get(id) {
             let is_same = earlier_item == item && *earlier_units == units;
-            return if is_same { Ok(*by == token) } else { Err(Refusal::OtherAdjustment) };
+            return if is_same { Ok(*by == Some(token)) } else { Err(Refusal::OtherAdjustment) };
         }
         if self.all_units.saturating_add_signed(units) > MAX_UNITS {
             return Err(Refusal::TooManyUnits);
@@ -166,7 +166,7 @@ impl MemorySale {
         let put_in = &mut self.items.entry(item.into()).or_default().put_in;
         *put_in = put_in.saturating_add_signed(units);
         self.all_units = self.all_units.saturating_add_signed(units);
-        self.adjustments.insert(id.into(), (item.into(), units, token));
+        self.adjustments.insert(id.into(), (item.into(), units, Some(token)));
         self.add_event(EventKind::Adjusted { item: item.into(), units }, id, "", BTreeMap::new());
         Ok(true)
     }

@@ -28,7 +28,7 @@ use crate::store::redis::transport::{failure, knowledge};
 /// Of two, only one can be waiting.
 const MAX_IN_FLIGHT_ON_A_POOL: usize = 2;
 /// One batch, so that its callers can go on while the server works on the next.
-const MAX_REQUESTS_IN_A_PIPELINE: usize = batch::MAX_STEPS;
+const MAX_REQUESTS_IN_A_PIPELINE: usize = batch::MAX_COST / 2;
 /// The room that the outbox keeps when all is answered. It needs no more unless the server is far away or slow.
 const IDLE_OUTBOX_CAPACITY: usize = 256;
 /// A round trip that is short beside the server's work on a pipeline or two.
@@ -207,14 +207,13 @@ impl Session<'_> {
     /// share a call with those that follow, until the batch is full or a pipeline is answered or is late.
     fn may_fill_up(&self) -> bool {
         // One for the server to work on and one to follow it, or only the first where each takes the server longer.
-        let is_slow_step =
+        let is_a_recipe_step =
             |queued: &QueuedRequest| queued.call().is_some_and(|call| call.is_step() && !call.is_on_a_lock());
-        static X: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("XX").is_ok());
-        let enough =
-            if self.link.lane == Lane::Bulk || *X && self.link.outbox.iter().all(is_slow_step) { 1 } else { 2 };
+        let is_bulk = self.link.lane == Lane::Bulk;
+        let enough = if is_bulk || self.link.outbox.iter().all(is_a_recipe_step) { 1 } else { 2 };
         self.quickest_trip < NEAR
             && self.in_flight.len() >= enough
-            && self.link.outbox.len() < MAX_REQUESTS_IN_A_PIPELINE
+            && self.link.outbox.len() < if is_bulk { batch::MAX_COST } else { MAX_REQUESTS_IN_A_PIPELINE }
             && self.in_flight.front().is_some_and(|oldest| oldest.sent.elapsed() < TICK / 4)
     }
 
@@ -225,7 +224,8 @@ impl Session<'_> {
         let is_for_reads = self.link.lane == Lane::Reads;
         let in_flight =
             if is_for_reads || self.server.run.replicas_needed(&transport.settings) == 0 { max_in_flight } else { 1 };
-        let max_requests = MAX_IN_FLIGHT / in_flight * MAX_REQUESTS_IN_A_PIPELINE;
+        let in_one = if self.link.lane == Lane::Bulk { batch::MAX_COST } else { MAX_REQUESTS_IN_A_PIPELINE };
+        let max_requests = MAX_IN_FLIGHT / in_flight * in_one;
         let (pipeline, batches, extras) = if is_for_reads {
             let mut batches = self.next_batches(max_requests, false);
             (
