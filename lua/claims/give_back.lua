@@ -17,10 +17,10 @@ end
 if ARGV[2] == '1' then
   freed = string.sub((freed or '') .. token, -MAX_TOKEN_BYTES)
 end
-if freed and is_claim(head) then
+if freed and (not head or is_claim(head)) then
   redis.call('HSET', record, 'freed', freed)
-elseif freed and (not head or head == FREED) then
-  write_expiring(record, FREED_FOR_MS, 'head', FREED, 'body', '', 'freed', freed)
-  index_records()
+  if not head then
+    redis.call('PEXPIRE', record, FREED_FOR_MS)
+  end
 end
 return 'ok'

@@ -6,9 +6,9 @@ local MAX_BODY_BYTES = 16384
 -- The body of the claim that `token` may write, or nil if the record stands in its way.
 local function body_of_claim(record, token, claim, replaces)
   local head = redis.call('HGET', record, 'head')
-  if head and names_token(record, 'freed', token) then
+  if names_token(record, 'freed', token) then
     return nil
-  elseif not head or head == FREED then
+  elseif not head then
     return token .. ' '
   elseif head == claim and names_token(record, 'body', token) then
     return redis.call('HGET', record, 'body')
@@ -27,6 +27,7 @@ return function(i)
   local held = redis.pcall('GET', lock)
   local body = body_of_claim(record, token, ARGV[3 + 2 * count + i], ARGV[3 + 4 * count + i])
   if body and is_held_by(held, token) then
+    drop_expiry_of_marks(record)
     write_claim(i, body)
     if ttl > 0 then
       keep_for(lock, ttl)
@@ -35,6 +36,7 @@ return function(i)
     return string.sub(held, 5, 20)
   elseif body and not held and ttl > 0 then
     local fence = reserve_fences({ lock = lock, counter = KEYS[2 * count + i] }, nil, 1)
+    drop_expiry_of_marks(record)
     return take(i, string.format('%016d', fence), body)
   end
   return snapshot(lock, record, MAX_BODY_BYTES)

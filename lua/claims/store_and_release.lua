@@ -30,7 +30,7 @@ local function store(i, lock, key, grant, head, ttl, body)
   -- Only a first try may release. Its worker has had the lock since it claimed, so nobody else can have stored a result.
   if not (is_own and may_release) then
     local earlier = redis.call('HGET', key, 'head')
-    if earlier and earlier ~= FREED and not is_claim(earlier) then
+    if earlier and not is_claim(earlier) then
       touch(key, 'head', earlier)
       return earlier == head and 'ok' or 'gone'
     end
@@ -39,6 +39,7 @@ local function store(i, lock, key, grant, head, ttl, body)
     if has_later_holder and not (is_claim(earlier) and names_token(key, 'body', string.sub(grant, 22, -2))) then
       return 'gone'
     end
+    drop_expiry_of_marks(key)
   end
   -- planted fault record-expires-at-once: ttl = 1
   write_expiring(key, ttl, 'head', head, 'body', body)

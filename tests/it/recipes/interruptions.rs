@@ -149,8 +149,14 @@ async fn a_claim_whose_reply_is_lost_runs_once_and_one_that_is_never_answered_is
 
 #[tokio::test]
 async fn a_late_copy_of_a_claim_that_was_given_back_claims_nothing() {
+    a_late_copy_claims_nothing("noeviction").await;
+    a_late_copy_claims_nothing("volatile-lru").await;
+}
+
+async fn a_late_copy_claims_nothing(policy: &str) {
     let log = ["--slowlog-log-slower-than", "0", "--slowlog-max-len", "10000"];
-    let server = Server::builder().process().args(log).start().await.unwrap();
+    let memory = ["--maxmemory", "100mb", "--maxmemory-policy", policy];
+    let server = Server::builder().process().args(log).args(memory).start().await.unwrap();
     let (relay, client) = relayed(&server).await;
     let _ = submit(&client.idempotent("loads the scripts"), "").await;
     relay.lose_reply_to("}:idempotent:form");
@@ -163,7 +169,13 @@ async fn a_late_copy_of_a_claim_that_was_given_back_claims_nothing() {
     // The mark against the late copy must outlast another call's claim.
     assert_eq!(client.idempotent("form").run(|_| async { Err::<(), _>("no effect") }).await.unwrap(), Err("no effect"));
     server.run(&claim.iter().map(String::as_str).collect::<Vec<_>>()).await;
+
+    // A client of format version 1 that is running this key stores its result only where there is no head. It would keep a deadline.
+    let record = &server.keys("*}:idempotent:form").await[0];
+    assert_eq!(server.query::<Vec<String>>(&["HKEYS", record]).await, ["freed"]);
     assert_eq!(submit(&client.idempotent("form"), "order").await, Ran("order".into()));
+    let time_left: i64 = server.query(&["TTL", record]).await;
+    assert!(if policy == "noeviction" { time_left > 3600 } else { time_left == -1 }, "{time_left}");
 }
 
 #[tokio::test]

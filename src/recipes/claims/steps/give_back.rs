@@ -3,16 +3,12 @@
 use crate::base::error::Result;
 use crate::store::memory::Server;
 use crate::store::memory::records::{Entry, entry};
-use crate::store::redis::protocol::script::{Script, lazy, lua, with_copies};
+use crate::store::redis::protocol::script::{Script, lua};
 use crate::store::redis::records::{call, found};
 use crate::store::redis::{Rank, Redis, Request};
 use crate::store::{Pending, RecordKey, RecordStep, Token};
 
-static SCRIPT: Script = Script::knowing_server(concat!(
-    with_copies!(),
-    "copies = MEMORY == 'evicts' and load_copies()\n",
-    lua!("lock/lib/clock", "recipes/lib/touch", "recipes/lib/expiry", "claims/marks", "claims/give_back"),
-));
+static SCRIPT: Script = Script::new(lua!("recipes/lib/touch", "claims/marks", "claims/give_back"));
 
 pub(crate) struct GiveBack {
     pub(crate) token: Token,

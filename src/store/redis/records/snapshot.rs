@@ -16,7 +16,7 @@ pub(crate) fn read_snapshot(reply: Value, max_bytes: usize) -> Option<Read> {
         return Some(Read::TooLarge(size));
     }
     let record = match head.as_deref() {
-        None | Some("rl1 void" | "rl1 freed") => None,
+        None | Some("rl1 void") => None,
         Some(head) => Some(read_record(head.strip_prefix("rl1 ")?, body.map(Bytes::from))?),
     };
     let holder = lock.and_then(|lock| hold::parse(lock.splitn(3, ' ').nth(2)?));

@@ -9,6 +9,7 @@ use futures_util::future::{FutureExt, join_all};
 use parking_lot::Mutex;
 use redlatch::recipes::{Json, Submission};
 use redlatch::{ErrorKind, Lease};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::super::witness::{LOOK_EVERY, look_at};
@@ -70,9 +71,19 @@ impl Task {
         let max_wait = if self.rng.bool() { self.span(300) } else { Duration::ZERO };
         let once = self.worker.client.idempotent(key.to_string()).fingerprint([fingerprint]).max_wait(max_wait);
         let work = self.new_work(Style::Submission);
+        // Some callers hang up as soon as their work has begun, so that even a short run has interrupted keys.
+        let (hangs_up, has_begun) = (self.one_in(4), Notify::new());
         let submit = async |id| {
-            let work = move |lease| work.run(vec![id], lease).map(move |()| Ok::<_, Infallible>(Json(id)));
-            let Ok(submission) = match once.run(work).await {
+            let work = |lease| {
+                has_begun.notify_one();
+                work.run(vec![id], lease).map(move |()| Ok::<_, Infallible>(Json(id)))
+            };
+            let ran = tokio::select! {
+                biased;
+                ran = once.run(work) => ran,
+                () = has_begun.notified(), if hangs_up => return Ok(Answer::Cancelled),
+            };
+            let Ok(submission) = match ran {
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Ok(Answer::Interrupted),
                 outcome => outcome?,
             };
