@@ -97,6 +97,10 @@ impl<'a> Servers<'a> {
         let evictions: &[Fault] = if self.setup.evicts { &[Evict, Evict] } else { &[] };
         let mut kinds =
             [own, evictions, &[ScriptFlush, PauseServer, RestartEmpty, RefuseWrites, RefuseClients]].concat();
+        // A released worker that dials a node at `maxclients` takes it for no cluster node, and gives up for good.
+        let has_released_workers_on_a_cluster =
+            self.setup.has_released_workers && self.setup.topology.contains("cluster");
+        kinds.retain(|&kind| !(has_released_workers_on_a_cluster && matches!(kind, RefuseClients)));
         // The first are the set-up's own, which even the shortest round must see.
         let mut deck = Vec::from_iter(self.dice.rng.choice(own).into_iter().chain(evictions.first()).copied());
         if let Some(fault) = only {
