@@ -107,7 +107,7 @@ local function confirm(call, id, paid_for, takes_expired)
     return 'mismatch'
   end
   local lines = parse_lines(cart.lines)
-  -- planted fault expired-is-confirmed: takes_expired = true
+  -- planted fault expired-is-confirmed: if cart.state == 'e' then sell(cart, lines) end
   if cart.state == 'r' then
     for _, item in ipairs(lines) do
       if item.sold + lines[item] > item.units then

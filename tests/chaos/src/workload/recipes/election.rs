@@ -26,7 +26,8 @@ impl Task {
             let Ok(change) = timeout(millis(200), changes.next()).await else { continue };
             let change = change.expect("the stream goes on through an outage");
             if let Ok(Some(leader)) = change {
-                let (process, term) = (leader.id.parse().unwrap(), leader.term.get());
+                // No worker has the number 0, so the checker reports an id that is no number as a wrong leader.
+                let (process, term) = (leader.id.parse().unwrap_or(0), leader.term.get());
                 note(&*self.worker.host, Event::SawLeader { process, term });
             }
         }
