@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use redis::AsyncCommands;
-use redlatch::Client;
-use redlatch::recipes::Bytes;
+use redlatch::recipes::{Bytes, Cache};
+use redlatch::{Client, Lease};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::contender::{connections, redlatch};
 use crate::race::{COLUMNS, Runner, compare};
-use crate::report::{row, table, whole};
+use crate::report::{median, row, table, times, whole};
 use crate::server::Bench;
 
 const TASKS: usize = 64;
@@ -22,16 +22,33 @@ const PAGE: usize = 50;
 const HOUR: Duration = Duration::from_secs(3600);
 static VALUE: [u8; 1024] = [b'x'; 1024];
 
-async fn never_loads<T, V>(_: T) -> Result<V, Infallible> {
+async fn never_loads(_: Lease) -> Result<Bytes, Infallible> {
     panic!("every read is a hit")
 }
 
-/// The tasks' keys, each with a value in the cache and another at the bare key.
+async fn never_loads_many<Id>(_: Vec<Id>) -> Result<HashMap<Id, Bytes>, Infallible> {
+    panic!("every read is a hit")
+}
+
+async fn hit(cache: Cache) {
+    let Ok(value) = cache.get_or_load(never_loads).await.unwrap();
+    assert_eq!(value.len(), VALUE.len());
+}
+
+/// A product's tags: one of its own, one that it shares with a few others, and one that all have.
+fn tags_of(product: usize) -> [String; 3] {
+    [format!("product:{product}"), format!("seller:{}", product % 8), "catalogue".into()]
+}
+
+/// Enough keys for each task to read its own. Each has a value at the bare key, and one in the cache: by itself, in a family, and with tags.
 async fn filled(bench: &Bench, client: &Client) -> Arc<[String]> {
-    let keys: Arc<[String]> = (0..TASKS).map(|task| format!("product:{task}")).collect();
+    let keys: Arc<[String]> = (0..TASKS * PAGE).map(|number| format!("page:{number}")).collect();
     let [mut connection, _] = connections(&bench.urls[0]).await;
-    for key in &*keys {
-        client.cache(key).keep_for(HOUR).set(&Bytes::from_static(&VALUE)).await.unwrap();
+    for (number, key) in keys.iter().enumerate() {
+        let tagged = client.cache("tagged").key(number).tags(tags_of(number));
+        for cache in [client.cache(key), client.cache("product").key(number), tagged] {
+            cache.keep_for(HOUR).set(&Bytes::from_static(&VALUE)).await.unwrap();
+        }
         let () = connection.set(key, &VALUE[..]).await.unwrap();
     }
     keys
@@ -44,38 +61,96 @@ pub async fn speed(bench: &Bench) {
     let (keys, plain) = (filled(bench, &client).await, connections(&bench.urls[0]).await);
     let with_keys = || plain.clone().map(|connection| (connection, keys.clone()));
 
-    let hits = |local_for| {
-        Runner::new((client.clone(), keys.clone()), move |(client, keys), task, _| async move {
-            let cache = client.cache(&keys[task]).keep_for(HOUR).local_for(local_for);
-            let Ok::<Bytes, _>(value) = cache.get_or_load(never_loads).await.unwrap();
-            assert_eq!(value.len(), VALUE.len());
-        })
+    let by_key = Runner::new((client.clone(), keys.clone()), |(client, keys), task, _| hit(client.cache(&keys[task])));
+    // A service keeps its families in its shared state.
+    let family = |name, local_for| Arc::new(client.cache(name).keep_for(HOUR).local_for(local_for));
+    let in_a_family =
+        |local_for| Runner::new(family("product", local_for), |products, task, _| hit(products.key(task)));
+    let tags: Arc<[_]> = (0..TASKS).map(tags_of).collect();
+    let with_tags = |local_for| {
+        let state = (family("tagged", local_for), tags.clone());
+        Runner::new(state, |(products, tags), task, _| hit(products.key(task).tags(&tags[task])))
     };
     let get = with_keys().map(|state| {
         Runner::new(state, |(mut connection, keys), task, _| async move {
             assert_eq!(connection.get::<_, Vec<u8>>(&keys[task]).await.unwrap().len(), VALUE.len());
         })
     });
-    compare("Hits, 64 tasks on their own keys", TASKS, &hits(Duration::ZERO), "`GET`", &get).await;
-    compare("Hits with `local_for`", TASKS, &hits(HOUR), "`GET`", &get).await;
+    compare("Hits, 64 tasks on their own keys", TASKS, &by_key, "`GET`", &get).await;
+    compare("The same in a family", TASKS, &in_a_family(Duration::ZERO), "`GET`", &get).await;
+    let untagged = [in_a_family(Duration::ZERO)];
+    compare("The same with three tags", TASKS, &with_tags(Duration::ZERO), "no tags", &untagged).await;
     let moka = moka::sync::Cache::builder().max_capacity(10_000).time_to_live(HOUR).build();
     keys.iter().for_each(|key| moka.insert(key.clone(), Bytes::from_static(&VALUE)));
-    let moka = Runner::new((Arc::new(moka), keys.clone()), |(moka, keys), task, _| async move {
+    let moka = [Runner::new((Arc::new(moka), keys.clone()), |(moka, keys), task, _| async move {
         assert_eq!(moka.get(&keys[task]).unwrap().len(), VALUE.len());
-    });
-    compare("The same", TASKS, &hits(HOUR), "moka alone", &[moka]).await;
+    })];
+    compare("Hits with `local_for`, in a family", TASKS, &in_a_family(HOUR), "moka alone", &moka).await;
+    compare("The same with three tags", TASKS, &with_tags(HOUR), "moka alone", &moka).await;
 
-    let many = Runner::new((client.clone(), keys.clone()), |(client, keys), _, _| async move {
-        let Ok::<HashMap<_, Bytes>, _>(page) = client.cache_many(&keys[..PAGE]).get_or_load(never_loads).await.unwrap();
+    // No two tasks read the same key, or they would share their reads.
+    let many = Runner::new(family("product", Duration::ZERO), |products, task, _| async move {
+        let Ok(page) = products.keys(task * PAGE..(task + 1) * PAGE).get_or_load(never_loads_many).await.unwrap();
         assert_eq!(page.len(), PAGE);
     });
     let mget = with_keys().map(|state| {
-        Runner::new(state, |(mut connection, keys), _, _| async move {
-            assert_eq!(connection.mget::<_, Vec<Vec<u8>>>(&keys[..PAGE]).await.unwrap().len(), PAGE);
+        Runner::new(state, |(mut connection, keys), task, _| async move {
+            assert_eq!(connection.mget::<_, Vec<Vec<u8>>>(&keys[task * PAGE..][..PAGE]).await.unwrap().len(), PAGE);
         })
     });
-    compare("50 keys with `cache_many`, one task", 1, &many, "`MGET`", &mget).await;
+    compare("50 keys of a family, one task", 1, &many, "`MGET`", &mget).await;
     compare("The same, 64 tasks", TASKS, &many, "`MGET`", &mget).await;
+    bench.flush().await;
+}
+
+/// Loads the values of so many ids, and adds to `loads` how many it was asked for.
+async fn load_all(cache: &Cache, ids: std::ops::Range<usize>, value: Bytes, loads: &AtomicUsize) {
+    let load = async |ids: Vec<usize>| {
+        loads.fetch_add(ids.len(), SeqCst);
+        sleep(Duration::from_millis(20)).await;
+        Ok::<_, Infallible>(ids.into_iter().map(|id| (id, value.clone())).collect())
+    };
+    let Ok(values) = cache.keys(ids.clone()).get_or_load(load).await.unwrap();
+    assert_eq!(values.len(), ids.len());
+}
+
+pub async fn at_scale(bench: &Bench) {
+    table("8 clients ask for the same cold keys at once", &["Keys", "Loads", "Time", "Time for each key"]);
+    for keys in [1_000, 3_000, 10_000] {
+        bench.flush().await;
+        let (loads, mut reads) = (Arc::new(AtomicUsize::new(0)), Vec::new());
+        for _ in 0..8 {
+            let (cache, loads) = (redlatch(&bench.urls).await.cache("product").keep_for(HOUR), loads.clone());
+            reads.push(async move { load_all(&cache, 0..keys, Bytes::from_static(&VALUE), &loads).await });
+        }
+        let began = Instant::now();
+        JoinSet::from_iter(reads).join_all().await;
+        let took = began.elapsed();
+        let each = took / keys as u32;
+        row(&[whole(keys as f64), whole(loads.load(SeqCst) as f64), format!("{took:.2?}"), format!("{each:.0?}")]);
+    }
+
+    table("`invalidate_tag`, with values of 1 byte", &["Values with the tag", "Median time", "Against ten values"]);
+    bench.flush().await;
+    let (client, mut over_ten) = (redlatch(&bench.urls).await, None);
+    for values in [10, 1_000_000] {
+        let tag = values.to_string();
+        let cache = client.cache(&tag).keep_for(HOUR).tags([&tag]);
+        for first in (0..values).step_by(10_000) {
+            load_all(&cache, first..values.min(first + 10_000), Bytes::from_static(b"x"), &AtomicUsize::new(0)).await;
+        }
+        assert!(cache.key(0).get::<Bytes>().await.unwrap().is_some());
+        let mut seconds = Vec::new();
+        for _ in 0..1000 {
+            let began = Instant::now();
+            client.invalidate_tag(&tag).await.unwrap();
+            seconds.push(began.elapsed().as_secs_f64());
+        }
+        assert!(cache.key(0).get::<Bytes>().await.unwrap().is_none());
+        let took = median(seconds);
+        let ratio = took / *over_ten.get_or_insert(took);
+        row(&[whole(values as f64), format!("{:.0?}", Duration::from_secs_f64(took)), times(ratio)]);
+    }
     bench.flush().await;
 }
 

@@ -105,6 +105,9 @@ async fn main() {
     if wanted("cache") {
         cache::speed(&near).await;
     }
+    if wanted("tags") {
+        cache::at_scale(&near).await;
+    }
     if wanted("submissions") {
         submissions::first_runs(&near).await;
         submissions::first_byte(&near).await;

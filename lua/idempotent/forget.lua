@@ -5,7 +5,10 @@
 --   replies  ok
 --            gone   the caller has lost the lock
 
-if not is_grant(holder_of(KEYS[1]), ARGV[1], ARGV[2]) then
+-- A late copy of an acquire can give a token a second grant, so the fence counts too.
+local value = redis.pcall('GET', KEYS[1])
+local held = type(value) == 'string' and parse_stored(value)
+if not (held and held.token == ARGV[1] and held.fence == tonumber(ARGV[2])) then
   return 'gone'
 end
 redis.call('DEL', KEYS[2])

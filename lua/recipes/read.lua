@@ -3,5 +3,4 @@
 --   args     the most bytes of body to send
 --   replies  the list of lib/snapshot.lua
 
-drop_if_due(KEYS[2])
 return snapshot(KEYS[1], KEYS[2], tonumber(ARGV[1]))

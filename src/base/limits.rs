@@ -48,6 +48,7 @@ pub(crate) fn check_prefix(prefix: &str) -> Result<()> {
     }
 }
 
+#[inline]
 pub(crate) fn check_bytes(what: &str, text: &str, bounds: RangeInclusive<usize>) -> Result<()> {
     if bounds.contains(&text.len()) {
         return Ok(());

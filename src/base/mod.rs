@@ -11,6 +11,7 @@ pub(crate) mod limits;
 pub(crate) mod metric_catalogue;
 pub(crate) mod owner;
 pub(crate) mod planted;
+mod redaction;
 pub(crate) mod runtime;
 pub(crate) mod tables;
 pub(crate) mod telemetry;

@@ -1,7 +1,7 @@
 //! Every span, event and metric, so that they stay out of the logic.
 //!
 //! Lock names appear in spans and events, escaped. They are never metric
-//! labels, since there is no bound on how many there are.
+//! labels, since there is no bound on how many there are. The key of a recipe is [redacted](redaction).
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use tracing::field::Empty;
 use tracing::info_span;
 
 use super::error::Error;
+use super::redaction;
 
 /// The span and the duration of one call. Both end when it is dropped.
 pub(crate) struct TimedCall {
@@ -91,15 +92,15 @@ pub(crate) fn renewed(kind: &'static str) {
 /// Only the first of a series of failures is a warning.
 pub(crate) fn renewal_failed(name: &str, kind: &'static str, error: &Error, first: bool) {
     if first {
-        tracing::warn!(target: "redlatch", name = ?name, kind, %error, "a renewal failed");
+        tracing::warn!(target: "redlatch", name = ?redaction::name(name), kind, error = %redaction::error(name, error), "a renewal failed");
     } else {
-        tracing::debug!(target: "redlatch", name = ?name, kind, %error, "a renewal failed again");
+        tracing::debug!(target: "redlatch", name = ?redaction::name(name), kind, error = %redaction::error(name, error), "a renewal failed again");
     }
     count("redlatch_renewals_total", &[("kind", kind), ("outcome", "failed")]);
 }
 
 pub(crate) fn lost(name: &str, kind: &'static str, reason: &'static str) {
-    tracing::warn!(target: "redlatch", name = ?name, kind, reason, "a lock was lost");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), kind, reason, "a lock was lost");
     count("redlatch_losses_total", &[("kind", kind), ("reason", reason)]);
 }
 
@@ -117,31 +118,31 @@ pub(crate) fn login_failed(server: &str, error: &Error) {
 /// `holder` is the host, the process and the label of the oldest holder, if that is known.
 pub(crate) fn long_wait(name: &str, kind: &'static str, waited: Duration, holder: Option<(&str, u32, &str)>) {
     let (host, process, label) = (holder.map(|it| it.0), holder.map(|it| it.1), holder.map(|it| it.2));
-    tracing::warn!(target: "redlatch", name = ?name, kind, ?waited, host, process, label, "a wait for a lock is unusually long");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), kind, ?waited, host, process, label, "a wait for a lock is unusually long");
 }
 
 pub(crate) fn long_hold(name: &str, kind: &'static str, held: Duration, host: &str, label: &str) {
     let process = std::process::id();
-    tracing::warn!(target: "redlatch", name = ?name, kind, ?held, host, process, label, "a lock has been held unusually long");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), kind, ?held, host, process, label, "a lock has been held unusually long");
 }
 
 pub(crate) fn stalled(name: &str) {
     tracing::warn!(
-        target: "redlatch", name = ?name,
+        target: "redlatch", name = ?redaction::name(name),
         "a waiting future is not being polled, so it gave up its place and will ask again when it is"
     );
 }
 
 pub(crate) fn release_failed(name: &str, error: &Error) {
-    tracing::warn!(target: "redlatch", name = ?name, %error, "a release failed; the lock is left to expire");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), error = %redaction::error(name, error), "a release failed; the lock is left to expire");
 }
 
 pub(crate) fn not_recorded(name: &str, error: &Error) {
-    tracing::warn!(target: "redlatch", name = ?name, %error, "the work finished, but its result was not stored");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), error = %redaction::error(name, error), "the work finished, but its result was not stored");
 }
 
 pub(crate) fn not_given_back(name: &str, error: &Error) {
-    tracing::warn!(target: "redlatch", name = ?name, %error, "work had no effect, but its key may count as interrupted");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), error = %redaction::error(name, error), "work had no effect, but its key may count as interrupted");
 }
 
 #[cfg(feature = "tower")]
@@ -163,11 +164,11 @@ pub(crate) fn cache_loaded(outcome: &'static str) {
 }
 
 pub(crate) fn cache_bypassed(name: &str, error: &Error) {
-    tracing::warn!(target: "redlatch", name = ?name, %error, "the cache cannot be used, so values are loaded without it");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), error = %redaction::error(name, error), "the cache cannot be used, so values are loaded without it");
 }
 
 pub(crate) fn load_covered(name: &str) {
-    tracing::warn!(target: "redlatch", name = ?name, "a load failed, and the last value is served");
+    tracing::warn!(target: "redlatch", name = ?redaction::name(name), "a load failed, and the last value is served");
 }
 
 pub(crate) fn submitted(outcome: &'static str) {
@@ -194,7 +195,8 @@ pub(crate) fn tick_failed(name: &str, error: &dyn std::fmt::Display) {
     tracing::warn!(target: "redlatch", name = ?name, %error, "a tick failed");
 }
 
-pub(crate) fn blocked_for_ever(key: &str) {
+pub(crate) fn blocked_for_ever(prefix: &str, name: &str) {
+    let key = [prefix, &redaction::name(name)].concat();
     tracing::warn!(
         target: "redlatch", key = ?key,
         "the key holds foreign data with no expiry, so the wait will not end until someone deletes it"

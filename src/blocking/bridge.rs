@@ -3,7 +3,8 @@
 //! The caller polls nothing and enters no runtime, so it makes no difference
 //! whether it is inside one, or whether the client's is still there.
 //!
-//! Work that a shutdown admits stays admitted when it crosses between the two threads.
+//! Work that a shutdown admits stays admitted when it crosses between the two threads, and the work of a cache's load stays
+//! known as that.
 
 use std::sync::{Arc, mpsc};
 
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::lease::Lease;
+use crate::recipes::EnclosingLoads;
 use crate::{Client, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -51,17 +53,20 @@ impl Bridge {
     {
         let (sender, events) = mpsc::channel();
         let for_work = sender.clone();
-        let call_back =
-            move |input, output| drop(for_work.send(Event::Work((Client::current_admission(), input), output)));
-        let call = Client::current_admission().cover(start(Callback(Arc::new(call_back))));
+        let call_back = move |input, output| {
+            drop(for_work.send(Event::Work((Client::current_admission(), EnclosingLoads::current(), input), output)));
+        };
+        let call = in_present_surroundings(start(Callback(Arc::new(call_back))));
         self.0.spawn(async move { drop(sender.send(Event::Ended(call.await))) }.in_current_span());
         let mut failure = None;
         loop {
             match events.recv().map_err(|_| Error::closed())? {
-                Event::Work((admission, input), output) => match admission.cover_blocking(|| work(input)) {
-                    Ok(value) => drop(output.send(value)),
-                    Err(error) => failure = Some(error),
-                },
+                Event::Work((admission, loads, input), output) => {
+                    match admission.cover_blocking(|| loads.cover_blocking(|| work(input))) {
+                        Ok(value) => drop(output.send(value)),
+                        Err(error) => failure = Some(error),
+                    }
+                }
                 Event::Ended(Ok(Err(WorkFailed))) => return failure.map(Err).ok_or_else(Error::closed),
                 Event::Ended(Ok(Ok(answer))) => return Ok(Ok(answer)),
                 Event::Ended(Err(error)) => return Err(error),
@@ -88,7 +93,7 @@ impl Bridge {
     /// `None` if the thread has ended, which it does once the client is shut down.
     pub(super) fn wait<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
         let (done, output) = mpsc::sync_channel(1);
-        let work = Client::current_admission().cover(work).in_current_span();
+        let work = in_present_surroundings(work).in_current_span();
         self.0.spawn(async move {
             // The work lets go of what it captured before the caller goes on.
             let finished = work.await;
@@ -100,4 +105,8 @@ impl Bridge {
     pub(super) fn call<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         self.wait(work).unwrap_or_else(|| Err(Error::closed()))
     }
+}
+
+fn in_present_surroundings<Work: Future>(work: Work) -> impl Future<Output = Work::Output> {
+    Client::current_admission().cover(EnclosingLoads::current().cover(work))
 }

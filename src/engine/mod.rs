@@ -237,6 +237,18 @@ impl Engine {
         }
     }
 
+    /// Waits for the answer to a request that was `sent` then, for one request timeout. Time in a backlog that moves does not
+    /// count. `key` is that of the request.
+    pub(crate) fn answer_in_time<T>(
+        &self,
+        sent: Instant,
+        key: impl Fn() -> Key,
+        answer: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        let allowed = self.settings.request_timeout;
+        backlog::answer_by(sent + allowed, move || self.store.backlog_moved(&key()).unwrap_or(sent) + allowed, answer)
+    }
+
     /// When to try again after a failure, which so many others came just before.
     fn next_try(&self, failures: u32) -> Instant {
         Instant::now() + self.random.pause_after(failures, MAX_RETRY_PAUSE)

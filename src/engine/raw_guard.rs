@@ -184,8 +184,7 @@ impl RawGuard {
         self.hold.state.lock().hand_overs_left = 0;
     }
 
-    /// Whether no renewal is due within `span`.
-    pub(crate) fn rests_for(&self, span: Duration) -> bool {
+    pub(crate) fn has_no_renewal_due_within(&self, span: Duration) -> bool {
         self.hold.state.lock().due.is_some_and(|due| due > Instant::now() + span)
     }
 

@@ -39,7 +39,7 @@ impl ShutdownGate {
         }
     }
 
-    pub(super) fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         match self.is_closed() {
             false => Ok(()),
             true if Admission::is_given_by(self.client) => self.check_running(),

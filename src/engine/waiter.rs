@@ -330,7 +330,7 @@ impl Waiter {
     async fn sleep(&mut self, queue: &LocalQueue, busy: Busy, asked: Instant, deadline: &WaitDeadline) -> Woken {
         let (engine, spec) = (self.token.engine(), &self.token.spec);
         if busy.foreign && busy.expires_in.is_none() && !std::mem::replace(&mut self.warned, true) {
-            telemetry::blocked_for_ever(spec.key.as_str());
+            telemetry::blocked_for_ever(spec.key.prefix(), spec.name());
         }
         let mut next = asked + self.lease() / 3;
         if self.queues && self.subscriber.is_none() {

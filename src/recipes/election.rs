@@ -120,7 +120,7 @@ impl Election {
 
 impl Candidate {
     /// How long a leader that dies keeps the office: see [`Lock::ttl`](crate::Lock::ttl).
-    pub fn ttl(mut self, ttl: Duration) -> Self {
+    pub fn lock_ttl(mut self, ttl: Duration) -> Self {
         self.options.ttl = Some(ttl);
         self
     }

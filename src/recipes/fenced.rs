@@ -71,7 +71,7 @@ impl FencedValue {
         if stamped.outcome == Found::Gone {
             return Err(self.stale(fence));
         }
-        match handle.read().await?.snapshot.record {
+        match handle.read().await?.record {
             Some(Record::Fenced { fence: seen, value }) if seen == fence => {
                 value.map(|body| value::decode(&self.key, body)).transpose()
             }
@@ -127,7 +127,7 @@ impl FencedValue {
     pub async fn peek<V: Value>(&self) -> Result<Option<V>> {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
-        match handle.read().await?.snapshot.record {
+        match handle.read().await?.record {
             Some(Record::Fenced { value, .. }) => value.map(|body| value::decode(&self.key, body)).transpose(),
             Some(_) => Err(handle.key.unreadable()),
             None => Ok(None),

@@ -6,8 +6,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::shared_reads::SharedReads;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
@@ -17,7 +15,8 @@ use crate::handles::client::Client;
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
 use crate::store::{
-    LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries, Written, extra_time_for,
+    FIRST_READ_BYTES, LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries,
+    Written, extra_time_for,
 };
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -25,22 +24,12 @@ pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(super) const KEEP: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3650 * DAY.as_secs());
 pub(super) const UP_TO_KEEP: RangeInclusive<Duration> = Duration::ZERO..=*KEEP.end();
 
-/// A larger value takes a second request, which is given the time that it needs.
-const FIRST_READ_BYTES: usize = 1 << 20;
-
 #[derive(Clone)]
 pub(super) struct RecordHandle {
     pub(super) engine: Arc<Engine>,
     pub(super) key: RecordKey,
     max_waiters: MaxWaiters,
-    shared_reads: Option<Arc<SharedReads<Result<Reading>>>>,
-}
-
-/// A snapshot, and when it was asked for. It shows every change that was made before then.
-#[derive(Clone)]
-pub(super) struct Reading {
-    pub(super) asked: Instant,
-    pub(super) snapshot: Snapshot,
+    shared_reads: Option<Arc<SharedReads<Result<Snapshot>>>>,
 }
 
 impl RecordHandle {
@@ -104,12 +93,12 @@ impl RecordHandle {
         self.engine.retry_while(&self.key.lock, tries, extra_time_for(bytes), || false, |_| send(records)).await
     }
 
-    pub(super) async fn read(&self) -> Result<Reading> {
+    pub(super) async fn read(&self) -> Result<Snapshot> {
         let Some(reads) = &self.shared_reads else {
             return self.read_alone().await;
         };
         let handle = self.clone();
-        let read = async move |earlier: Option<Result<Reading>>| match earlier {
+        let read = async move |earlier: Option<Result<Snapshot>>| match earlier {
             // An outage that has lasted until now is not waited out a second time.
             Some(Err(outage)) if outage.is_transient() => Err(outage),
             _ => handle.read_alone().await,
@@ -117,12 +106,11 @@ impl RecordHandle {
         reads.read(&self.key.name, read).await
     }
 
-    async fn read_alone(&self) -> Result<Reading> {
+    async fn read_alone(&self) -> Result<Snapshot> {
         let mut max_bytes = FIRST_READ_BYTES;
         loop {
-            let asked = Instant::now();
             match self.retry(max_bytes, |records| records.read(&self.key, max_bytes)).await? {
-                Read::Whole(snapshot) => return Ok(Reading { asked, snapshot }),
+                Read::Whole(snapshot) => return Ok(snapshot),
                 // The next read has room for a value that grows meanwhile.
                 Read::TooLarge(size) => max_bytes = size + size / 4,
             }
@@ -130,16 +118,17 @@ impl RecordHandle {
     }
 
     /// Reads again once the lock is won, since the last holder may have just stored a record.
-    pub(super) async fn read_as(&self, guard: &Guard) -> Result<Reading> {
-        let reading = self.read().await?;
+    pub(super) async fn read_as(&self, guard: &Guard) -> Result<Snapshot> {
+        let snapshot = self.read().await?;
         // A server that lacks the hold is not the one that granted it, and may lack the record too.
-        match &reading.snapshot.holder {
-            Some(holder) if holder.token == guard.raw.first.id().token => Ok(reading),
+        match &snapshot.holder {
+            Some(holder) if holder.token == guard.raw.first.id().token => Ok(snapshot),
             _ => Err(Error::unavailable("Redis granted the lock and then did not have it, as in a failover")),
         }
     }
 
     pub(super) fn mutex(&self, label: Option<Arc<str>>, options: Options) -> Result<Arc<Spec>> {
+        options.ttl.map_or(Ok(()), |ttl| limits::check_span("lock_ttl", ttl, limits::TTL))?;
         Spec::new(&self.engine, self.key.lock.clone(), Role { label, ..Role::new(LockKind::Mutex) }, options)
     }
 
@@ -171,11 +160,6 @@ pub(super) fn with_ttl(ttl: Option<Duration>) -> Options {
 /// since the oldest is the nearest to its own timeout.
 pub(super) fn for_takeover(ttl: Option<Duration>) -> Options {
     Options { newest_first: true, ..with_ttl(ttl) }
-}
-
-/// For the lock under which a cached value is loaded or set.
-pub(super) fn for_cache(ttl: Option<Duration>) -> Options {
-    Options { is_expendable: true, ..for_takeover(ttl) }
 }
 
 pub(super) fn outcome_unknown(what: &str, cause: Error) -> Error {

@@ -47,7 +47,11 @@ mod waiter;
 pub use bytes::Bytes;
 
 pub use self::batcher::{BatchError, Batcher};
-pub use self::cache::{Cache, CacheMany};
+#[cfg(feature = "blocking")]
+pub(crate) use self::cache::EnclosingLoads;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::cache::check_cached_field;
+pub use self::cache::{AnyValue, Cache, CacheMany, Codec, LoadOutput, Loaded, ManyKeys, OneKey};
 pub use self::commit::{Committed, Writes};
 pub use self::election::{Candidate, Changes, Election, Leader};
 pub use self::fenced::FencedValue;

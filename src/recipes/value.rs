@@ -81,15 +81,20 @@ pub struct Json<T>(pub T);
 #[cfg(feature = "json")]
 impl<T: serde::Serialize + serde::de::DeserializeOwned> Value for Json<T> {
     fn to_bytes(&self) -> Result<Bytes, BoxError> {
-        let json = serde_json::to_vec(&self.0)?;
-        // serde_json writes some values that it cannot read, such as NaN, which becomes null.
-        serde_json::from_slice::<T>(&json).map_err(|error| format!("its JSON could not be read back: {error}"))?;
-        Ok(json.into())
+        to_json(&self.0)
     }
 
     fn from_bytes(bytes: Bytes) -> Result<Self, BoxError> {
         Ok(Self(serde_json::from_slice(&bytes)?))
     }
+}
+
+#[cfg(feature = "json")]
+pub(super) fn to_json<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> Result<Bytes, BoxError> {
+    let json = serde_json::to_vec(value)?;
+    // serde_json writes some values that it cannot read, such as NaN, which becomes null.
+    serde_json::from_slice::<T>(&json).map_err(|error| format!("its JSON could not be read back: {error}"))?;
+    Ok(json.into())
 }
 
 pub(super) const DEFAULT_MAX_BYTES: usize = 16 << 20;
@@ -108,14 +113,20 @@ pub(super) fn check_size(what: &str, size: usize, most: usize) -> Result<()> {
 }
 
 pub(super) fn encode(value: &impl Value, most: usize) -> Result<Bytes> {
-    let bytes = value.to_bytes().map_err(|error| Error::invalid(format!("the value cannot be encoded: {error}")))?;
+    let bytes = value.to_bytes().map_err(unencodable)?;
     check_size("the value", bytes.len(), most)?;
     Ok(bytes)
 }
 
 pub(super) fn decode<V: Value>(key: &str, bytes: Bytes) -> Result<V> {
-    V::from_bytes(bytes).map_err(|error| {
-        let wanted = std::any::type_name::<V>();
-        Error::new(ErrorKind::Conflict, format!("the value stored for {key:?} is not a {wanted}: {error}"))
-    })
+    V::from_bytes(bytes).map_err(|error| undecodable::<V>(key, &error))
+}
+
+pub(super) fn unencodable(error: BoxError) -> Error {
+    Error::invalid(format!("the value cannot be encoded: {error}"))
+}
+
+pub(super) fn undecodable<V>(key: &str, error: &BoxError) -> Error {
+    let wanted = std::any::type_name::<V>();
+    Error::new(ErrorKind::Conflict, format!("the value stored for {key:?} is not a {wanted}: {error}"))
 }

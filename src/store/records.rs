@@ -11,9 +11,6 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::base::limits::RESERVED;
 
-/// The label that an invalidation gives the lock of a load that is under way.
-pub(crate) const OVERTAKEN: &str = "overtaken";
-
 #[derive(Clone, Debug)]
 pub(crate) struct RecordKey {
     /// The record is kept on the master of this lock.
@@ -33,7 +30,7 @@ impl RecordKey {
 
     pub(crate) fn unreadable_named(name: &str) -> Error {
         let lock = [RESERVED, ":", name].concat();
-        Error::new(ErrorKind::Protocol, format!("the record of {lock:?} is not in format version 1"))
+        Error::new(ErrorKind::Protocol, format!("the record of {lock:?} is not in a format that this version reads"))
     }
 }
 
@@ -54,8 +51,6 @@ impl Fingerprint {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
-    /// A cached value, or `None` for "not found". The time is the store's, in ms since 1970.
-    Cached { value: Option<Bytes>, fresh_until_ms: u64 },
     /// The work of a submission has begun. It is still running if the lock is held, and otherwise it was interrupted.
     Claimed { fingerprint: Fingerprint },
     /// A submission has run. `None` is a result that could not be kept.
@@ -67,9 +62,7 @@ pub(crate) enum Record {
 impl Record {
     pub(crate) fn body(&self) -> Option<&Bytes> {
         match self {
-            Self::Cached { value: body, .. }
-            | Self::Submitted { result: body, .. }
-            | Self::Fenced { value: body, .. } => body.as_ref(),
+            Self::Submitted { result: body, .. } | Self::Fenced { value: body, .. } => body.as_ref(),
             Self::Claimed { .. } => None,
         }
     }
@@ -78,19 +71,8 @@ impl Record {
 /// A record and the holder of its lock, at one moment.
 #[derive(Clone)]
 pub(crate) struct Snapshot {
-    /// The store's clock, in ms since 1970.
-    pub(crate) now_ms: u64,
     pub(crate) holder: Option<HoldInfo>,
     pub(crate) record: Option<Record>,
-    /// A load of a cached value has failed, and its loader asked that nobody load yet.
-    pub(crate) has_failed: bool,
-}
-
-/// A record, and a time on the store's clock no earlier than its reading, in ms since 1970.
-#[derive(Clone)]
-pub(crate) struct Peeked {
-    pub(crate) now_ms: u64,
-    pub(crate) record: Record,
 }
 
 /// Tells apart the servers that one client's records are on.
@@ -133,34 +115,22 @@ pub(crate) enum Commit {
     Gone,
 }
 
+/// How large a value is asked for at first. A larger one takes a second request, which is given the time that it needs.
+pub(crate) const FIRST_READ_BYTES: usize = 256 << 10;
+
 /// What to add to the request timeout for a value of this size: a second for each whole 2 MiB.
 pub(crate) fn extra_time_for(bytes: usize) -> Duration {
     Duration::from_secs((bytes >> 21) as u64)
 }
 
 /// A step that answers [`Found`] gives `Held` if it was done, now or already. A `keep_for` of `None` is for good. Each
-/// write but a load's counts only once the master's replicas have it.
+/// write counts only once the master's replicas have it.
 pub(crate) trait RecordStore: Send + Sync {
     fn backend(&self) -> Backend<'_>;
 
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;
 
-    /// Reads a record in the cheapest way, which gives up soon and does not work everywhere. So `None` means only that
-    /// the caller must [`read`](Self::read) it.
-    fn peek(&self, key: &RecordKey) -> BoxFuture<'static, Option<Peeked>>;
-
-    fn peek_many(&self, keys: &[RecordKey]) -> BoxFuture<'static, Vec<Option<Peeked>>>;
-
     fn server_of(&self, key: &RecordKey) -> ServerId;
-
-    /// Stores what was loaded and wakes the readers, unless the loader has lost its lock or was overtaken.
-    fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found>;
-
-    /// Notes that nobody is to load for so long, on the same terms.
-    fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found>;
-
-    /// Removes a cached value and its local copies, and labels a load that is under way as [`OVERTAKEN`].
-    fn invalidate(&self, key: &RecordKey) -> Pending<Found>;
 
     /// Stamps a value with a fence, and perhaps writes it, unless it has seen a larger fence. The token orders one
     /// client's writes under one fence, so that a late copy cannot undo a later write.
@@ -185,13 +155,4 @@ pub(crate) trait RecordStore: Send + Sync {
         deadline_ms: u64,
         window: Duration,
     ) -> Pending<Written<Commit>>;
-}
-
-pub(crate) struct NewValue {
-    /// `None` is "not found".
-    pub(crate) body: Option<Bytes>,
-    pub(crate) fresh_for: Duration,
-    pub(crate) keep_for: Duration,
-    /// It replaces a value that may still be fresh, so clients must drop their local copies.
-    pub(crate) recalls_copies: bool,
 }

@@ -330,3 +330,21 @@ async fn a_sale_works_without_a_runtime() {
     })
     .await;
 }
+
+#[test]
+fn a_family_has_its_tags_and_its_types_and_knows_its_own_load() {
+    let client = redlatch::blocking::Client::connect(redlatch::Memory::new()).unwrap();
+    let prices = client.cache("price").version(2).json::<u32>();
+    let read = |price: u32| prices.key(1).tags(["seller"]).get_or_load(|_| Ok::<_, ()>(price)).unwrap().unwrap();
+    assert_eq!([read(1), read(2)], [1, 1]);
+    client.invalidate_tag("seller").unwrap();
+    assert_eq!(read(3), 3);
+    prices.clear().unwrap();
+    let load =
+        |ids: Vec<u32>| Ok::<_, ()>(ids.into_iter().map(|id| (id, redlatch::recipes::Loaded::new(id * 10))).collect());
+    assert_eq!(prices.keys([1, 2]).get_or_load(load).unwrap().unwrap(), [(1, 10), (2, 20)].into());
+
+    let own = prices.key(3);
+    let nested = own.get_or_load(|_| own.get_or_load(|_| Ok::<_, ()>(0)).map(Result::unwrap));
+    assert_eq!(nested.unwrap().unwrap_err().kind(), ErrorKind::InvalidInput);
+}

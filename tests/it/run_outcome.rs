@@ -54,7 +54,7 @@ async fn a_name_that_cannot_be_released_does_not_hide_the_loss_of_another() {
 #[tokio::test]
 async fn a_tick_and_a_batch_that_finished_keep_their_results() {
     let (server, client) = server_and_client().await;
-    let job = client.job("report").ttl(secs(600));
+    let job = client.job("report").lock_ttl(secs(600));
     let work = async |_| server.query::<u32>(&["DEL", "lock:__redlatch:job:report"]).await;
     assert_eq!(job.run_tick(SystemTime::now(), work).await.unwrap().into_output(), Some(1));
 
@@ -63,7 +63,7 @@ async fn a_tick_and_a_batch_that_finished_keep_their_results() {
         let url = url.clone();
         async move { Ok::<_, ()>(vec![url.query::<u32>(&["DEL", "lock:sku"]).await]) }
     });
-    assert_eq!(sales.ttl(secs(600)).submit("sku", ()).await.unwrap(), Ok(1));
+    assert_eq!(sales.lock_ttl(secs(600)).submit("sku", ()).await.unwrap(), Ok(1));
 }
 
 #[cfg(feature = "blocking")]

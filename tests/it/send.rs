@@ -52,6 +52,9 @@ fn every_future_is_send(client: &Client, ticket: &Ticket, fence: Fence, server: 
     send(client.cache("key").get_or_load(never_runs));
     send(client.cache("key").get_or_load_optional(|lease| async { never_runs(lease).await.map(Some) }));
     send(client.cache("key").invalidate());
+    send(client.cache("key").clear());
+    send(client.invalidate_tag("tag"));
+    send(client.cache("key").get_or_spawn_optional(|lease| async { never_runs(lease).await.map(Some) }));
     send(client.cache("key").get_or_spawn(never_runs));
     send(client.cache("key").get::<String>());
     send(client.cache_many(["key"]).get_or_load(|_| async { Ok::<HashMap<String, String>, ()>(HashMap::new()) }));

@@ -53,7 +53,7 @@ impl Store {
 
     pub fn page(&self) -> Cache {
         self.client
-            .cache("page:kettle")
+            .cache("page")
             .keep_for(Duration::from_secs(60))
             .local_for(Duration::from_secs(5))
             .refresh_ahead(0.8)
@@ -61,6 +61,7 @@ impl Store {
             .stale_if_error(Duration::from_secs(3600))
             .load_timeout(Duration::from_secs(5))
             .fail_for(Duration::from_secs(1))
+            .key("kettle")
     }
 
     /// Stands for the slow query that a cache is there to spare.

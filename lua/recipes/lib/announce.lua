@@ -8,8 +8,3 @@ local function announce(delivery, channel)
     redis.pcall('SPUBLISH', channel, 'rl1 changed')
   end
 end
-
--- Tells every client that keeps copies of cached values to drop one. In a cluster it goes to all nodes.
-local function recall_copies(channel, record_name)
-  redis.pcall('PUBLISH', channel, 'rl1 changed ' .. record_name)
-end

@@ -6,18 +6,17 @@ local function drop_if_due(record)
 end
 
 -- A record, and who holds its lock, at one moment:
---   { server time (ms), lock value, head, size of the body, body, the field "failed" }
+--   { lock value, head, size of the body, body }
 -- Whatever is absent is nil, and so is a body of over `max_bytes`.
 local function snapshot(lock, record, max_bytes)
   refuse_on_replica(record)
   local held = redis.pcall('GET', lock)
+  held = type(held) == 'string' and held
+  local head, body = read_compact(record)
+  if head then
+    return { held, head, #body, #body <= max_bytes and body }
+  end
+  drop_if_due(record)
   local size = redis.call('HSTRLEN', record, 'body')
-  return {
-    now_ms(),
-    type(held) == 'string' and held,
-    redis.call('HGET', record, 'head'),
-    size,
-    size <= max_bytes and redis.call('HGET', record, 'body'),
-    redis.call('HGET', record, 'failed'),
-  }
+  return { held, redis.call('HGET', record, 'head'), size, size <= max_bytes and redis.call('HGET', record, 'body') }
 end

@@ -36,7 +36,7 @@ impl<Item: Send + 'static, Output: Send + 'static, E: Send + Sync + 'static> Bat
     options! { recipes::Batcher:
         max_batch(items: usize);
         max_pending(items: usize);
-        ttl(ttl: Duration);
+        lock_ttl(ttl: Duration);
     }
 
     /// Adds an item to the next batch of `name`, and waits for its result.

@@ -22,7 +22,7 @@ impl Idempotent {
         max_wait(wait: Duration);
         max_waiters(most: usize);
         max_bytes(most: usize);
-        ttl(ttl: Duration);
+        lock_ttl(ttl: Duration);
         rerun_if_interrupted();
         keep_key_on_error();
     }

@@ -31,7 +31,7 @@ impl Election {
 
 impl Candidate {
     options! { recipes::Candidate:
-        ttl(ttl: Duration);
+        lock_ttl(ttl: Duration);
         release_on_disconnect(grace: Duration);
         max_waiters(most: usize);
     }
@@ -60,7 +60,7 @@ impl Job {
         keep_for(span: Duration);
         wait_for_previous(wait: Duration);
         max_waiters(most: usize);
-        ttl(ttl: Duration);
+        lock_ttl(ttl: Duration);
     }
 
     /// Runs `work` if this call is the first to offer the tick.

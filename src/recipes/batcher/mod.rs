@@ -98,7 +98,7 @@ impl<Item, Output, E> Batcher<Item, Output, E> {
     }
 
     /// The [TTL](crate::Lock::ttl) of the lock: how long other processes wait for one that has died in a batch.
-    pub fn ttl(self, ttl: Duration) -> Self {
+    pub fn lock_ttl(self, ttl: Duration) -> Self {
         self.options.lock().ttl = Some(ttl);
         self
     }

@@ -1,28 +1,30 @@
-//! Invalidates a cached value, or replaces it.
+//! Invalidates a cached value or a tag, and replaces a value.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::sleep;
 
-use super::lookup::Terms;
-use super::search::end_overtaken_load;
-use super::unsent::MAX_UNSENT;
+use super::claim;
+use super::context::Context;
+use super::names::{Named, Tags};
+use super::outages::Access;
+use super::stamps;
+use super::steps::{Claim, Condition, Ending, LoadRecord};
+use super::stored::Stamps;
+use super::unsent::{MAX_UNSENT, send_invalidation};
 use crate::base::error::{Error, Result};
 use crate::engine::Wait;
 use crate::handles::guard::Guard;
-use crate::recipes::handle::{RecordHandle, for_cache};
-use crate::store::{Found, NewValue};
+use crate::recipes::handle::RecordHandle;
 
 /// How long a `set` lets the holder of the lock finish, which is time enough for another `set`.
 const PATIENCE: Duration = Duration::from_millis(100);
 /// A `set` that other changes overtake so many times counts as one that was made just before the last of them.
 const MAX_SET_TRIES: usize = 8;
 
-/// A change that is under way. If it is cancelled, the key is invalidated in the background.
+/// A change that is under way. If it is cancelled, its record is invalidated in the background.
 struct Change<'a> {
-    terms: Terms<'a>,
+    context: &'a Context,
     handle: RecordHandle,
     has_ended: bool,
 }
@@ -30,44 +32,48 @@ struct Change<'a> {
 impl Drop for Change<'_> {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.terms.state.unsent.keep(&self.handle);
+            self.context.state.unsent.keep(&self.handle);
         }
         // A read may have copied the old value while the change was on its way.
-        self.terms.state.copies.remove(&self.handle.key.name);
+        self.context.state.copies.note_change(&self.handle.key.name);
     }
 }
 
-pub(super) async fn invalidate(terms: Terms<'_>, name: &Arc<str>) -> Result<()> {
-    let mut change = Change::begin(terms, name);
+/// The record may be that of a value, of a tag, of a family or of a family's mark.
+pub(super) async fn invalidate(context: &Context, record_name: &str) -> Result<()> {
+    let mut change = Change::begin(context, record_name);
     let outcome = change.unless_away(change.invalidate()).await;
     change.end(outcome)
 }
 
-pub(super) async fn set(terms: Terms<'_>, name: &Arc<str>, body: Bytes) -> Result<()> {
-    let mut change = Change::begin(terms, name);
-    let outcome = change.unless_away(change.set(body)).await;
+pub(super) async fn set(context: &Context, tags: &Tags, record_name: &str, body: Bytes) -> Result<()> {
+    let mut change = Change::begin(context, record_name);
+    let outcome = change.unless_away(change.set(tags, body)).await;
     change.end(outcome)
 }
 
 impl<'a> Change<'a> {
-    fn begin(terms: Terms<'a>, name: &Arc<str>) -> Self {
-        terms.state.copies.remove(name);
-        Self { terms, handle: terms.handle(name), has_ended: false }
+    fn begin(context: &'a Context, record_name: &str) -> Self {
+        context.state.copies.note_change(record_name);
+        Self { context, handle: context.handle(record_name), has_ended: false }
     }
 
+    /// A server that is only full still takes an invalidation.
     async fn unless_away(&self, change: impl Future<Output = Result<()>>) -> Result<()> {
-        if self.terms.is_away(&self.handle.key.name) {
-            return Err(Error::unavailable("Redis has been out of reach, and has not answered since"));
-        }
-        change.await.inspect_err(|error| drop(self.terms.excuse(&self.handle, error.clone())))
+        self.context.request(&self.handle, Access::Read, None, change).await
     }
 
     fn end(&mut self, outcome: Result<()>) -> Result<()> {
         self.has_ended = true;
         match outcome {
             Err(error) if error.is_transient() => {
-                let sequel = match self.terms.state.unsent.keep(&self.handle) {
-                    true => "this client will invalidate the key when it can".into(),
+                let what = match Named::by(&self.handle.key.name) {
+                    Named::Value => "key",
+                    Named::Tag => "tag",
+                    Named::Family | Named::Mark => "family",
+                };
+                let sequel = match self.context.state.unsent.keep(&self.handle) {
+                    true => format!("this client will invalidate the {what} when it can"),
                     false => format!("this client cannot do it later, as {MAX_UNSENT} invalidations already wait"),
                 };
                 Err(Error::unavailable(format!("{error}; {sequel}")).caused_by(error))
@@ -77,44 +83,42 @@ impl<'a> Change<'a> {
     }
 
     async fn invalidate(&self) -> Result<()> {
-        self.handle.retry(0, |records| records.invalidate(&self.handle.key)).await.map(drop)
+        self.handle.retry(0, |records| send_invalidation(&self.handle.engine, records, &self.handle.key)).await
     }
 
     /// The value is stored under the key's lock, as a loaded one is. So a late copy of the request cannot bring it back
     /// after a later change.
-    async fn set(&self, body: Bytes) -> Result<()> {
-        let (handle, size) = (&self.handle, body.len());
-        self.terms.state.unsent.send(handle).await?;
-        let value =
-            NewValue { recalls_copies: true, ..self.terms.options.new_value(Some(body), &handle.engine.random) };
+    async fn set(&self, tags: &Tags, body: Bytes) -> Result<()> {
+        let (handle, options) = (&self.handle, &self.context.options);
+        self.context.state.unsent.send(handle).await?;
+        let life = stamps::life_for(options.keep_for + options.longest_staleness());
+        let current = stamps::keep(self.context, tags.iter().cloned().collect(), life).await?;
+        let stamps: Option<Stamps> = tags.iter().map(|tag| Some((tag.name(), (*current.get(tag)?)?.id))).collect();
+        let Some(stamps) = stamps else {
+            return self.invalidate().await;
+        };
         for _ in 0..MAX_SET_TRIES {
             let Some(guard) = self.take_lock().await? else { continue };
-            let id = guard.raw.first.id();
-            if handle.retry(size, |records| records.store_value(&handle.key, id, &value)).await? == Found::Held {
+            let value = options.new_value(Some(body.clone()), stamps.clone(), options.keep_for, &handle.engine.random);
+            let record = LoadRecord { version: options.version, ending: Ending::Replacement(value) };
+            if claim::end(handle, guard, record, false).await? {
                 return Ok(());
             }
         }
         self.invalidate().await
     }
 
-    /// One try. It ends a load that is in its way, since that one's value would be older. The newest waiter is the next to
-    /// get the lock, so it joins the queue afresh just before that. Otherwise readers could keep going ahead of it.
+    /// One try. It takes the lock from a load that is in its way for long, since that one's value would be older.
     async fn take_lock(&self) -> Result<Option<Guard>> {
-        let handle = &self.handle;
-        let spec = handle.mutex(None, for_cache(self.terms.options.ttl))?;
+        let (handle, options) = (&self.handle, &self.context.options);
+        let spec = handle.mutex(None, options.for_lock(handle.engine.settings.ttl))?;
+        let claim_if = |condition| Claim { version: options.version, condition };
+        if let Ok(guard) = claim::take(handle, &spec, &claim_if(Condition::NobodyLoads)).await? {
+            return Ok(Some(guard));
+        }
         if let Some(guard) = handle.lock(&spec, Wait::For(handle.engine.random.jittered(PATIENCE))).await? {
             return Ok(Some(guard));
         }
-        let overtake = async {
-            self.invalidate().await?;
-            end_overtaken_load(handle, &handle.read().await?).await;
-            sleep(PATIENCE).await;
-            Ok(None)
-        };
-        tokio::select! {
-            biased;
-            guard = handle.lock(&spec, Wait::For(Duration::MAX)) => guard?.ok_or_else(Error::closed).map(Some),
-            none = overtake => none,
-        }
+        Ok(claim::take(handle, &spec, &claim_if(Condition::Always)).await?.ok())
     }
 }

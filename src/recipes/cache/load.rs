@@ -1,180 +1,203 @@
-//! The right to load one value, and what is done with the outcome.
+//! Runs the user's load for one key or for many, and deals with its failure.
 
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use futures_util::future::{FutureExt, join_all};
 use tokio::time::{Instant, timeout};
 
-use super::fill::{Answer, Fill, Next};
-use super::local_loads::Member;
-use super::lookup::user_key;
-use super::options::{Entry, Options, millis};
-use super::readers::Reader;
+use super::claim;
+use super::enclosing::EnclosingLoads;
+use super::flight::Member;
+use super::loaded::{Codec, Loaded};
+use super::lookup::Miss;
+use super::names::{Tags, user_key};
+use super::options::Entry;
+use super::outages::Access;
+use super::search::{Next, Search};
+use super::steps::{Ending, LoadRecord};
+use super::stored::Seen;
+use super::storing::{self, Encoded, Start};
+use super::view::View;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::{limits, telemetry};
 use crate::engine::LossReason;
 use crate::handles::guard::Guard;
 use crate::handles::lease::Lease;
-use crate::recipes::value::{self, Value};
-use crate::store::{Found, Pending, RecordStore};
+use crate::store::Token;
 
-pub(super) struct Load {
-    pub(super) fill: Arc<Fill>,
-    /// `None` while `fail_open` does without the store. The guard is dropped first, so that its release is on its way
+/// The right to load one key. If it is dropped, the newest waiter takes over.
+pub(super) struct Right {
+    pub(super) search: Arc<Search>,
+    /// `None` while `fail_open` does without the store. It is dropped before the member, so that its release is on its way
     /// when the other readers hear of the end.
-    lock: Option<(Guard, Reader)>,
-    /// With `fail_open`, it keeps the loads that have no lock from running beside this one.
-    member: Option<Member>,
+    pub(super) guard: Option<Guard>,
+    pub(super) token: Token,
+    pub(super) member: Member,
+    /// The view on which the claim was made.
+    pub(super) view: Arc<View>,
     /// The value that this load is to replace.
-    last: Option<Entry>,
-    began: Instant,
+    pub(super) last: Option<Entry>,
 }
 
-/// Runs the user's load, for no longer than `load_timeout`. `what` names it in the error.
-pub(super) async fn in_time<T>(options: &Options, what: &str, load: impl Future<Output = T>) -> Result<T> {
-    timeout(options.load_timeout, load).await.map_err(|_| {
-        let limit = limits::in_words(options.load_timeout);
-        Error::new(ErrorKind::TimedOut, format!("the load of {what:?} took longer than the load_timeout of {limit}"))
-    })
+/// Who a load is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    /// The load is dropped if its lease ends, unless `fail_open` is set.
+    OfOneKey,
+    /// The same, but the caller has gone with the last value.
+    Gone,
+    /// The load goes on whatever becomes of its locks.
+    OfManyKeys,
 }
 
-impl Load {
-    pub(super) fn under_lock(fill: &Arc<Fill>, guard: Guard, reader: Reader, last: Option<Entry>) -> Box<Self> {
-        let mut member = fill.options.fail_open.then(|| fill.state.local_loads.join(fill.name()));
-        member.iter_mut().for_each(|member| _ = member.start(false));
-        Box::new(Self { fill: fill.clone(), lock: Some((guard, reader)), member, last, began: Instant::now() })
+/// Runs `work`, which gives a value or "not found" for each right in turn. There is at least one right, and all are of one
+/// handle. If the work fails, the last values stand in for it if all may.
+pub(super) async fn load<C: Codec<V>, V, E, Work: Future<Output = Result<Vec<Option<Loaded<V>>>, E>>>(
+    rights: Vec<Right>,
+    caller: Caller,
+    work: impl FnOnce(Lease) -> Work,
+) -> Result<Result<Vec<Option<V>>, E>> {
+    let search = rights[0].search.clone();
+    let mut start = Start::prepare(&rights).await?;
+    let enclosing = EnclosingLoads::current().with(rights.iter().map(|right| right.token).collect());
+    let working = enclosing.cover(timeout(search.context.options.load_timeout, rights[0].supervise(caller, work)));
+    let outcome = tokio::select! {
+        biased;
+        outcome = AssertUnwindSafe(search.handle.engine.gate.admit(working)).catch_unwind() => outcome,
+        never = start.watch_stamps(&rights) => match never {},
+    };
+    let failure = match outcome {
+        Ok(Ok(Ok(Ok(values)))) => {
+            let each = rights.iter().zip(&values).map(|(right, value)| Encoded::of::<C, V>(right, value.as_ref()));
+            return match each.collect() {
+                Ok(encoded) => {
+                    storing::store(rights, encoded, start, caller).await;
+                    Ok(Ok(values.into_iter().map(|loaded| loaded.map(|loaded| loaded.value)).collect()))
+                }
+                Err(error) => fail_all(rights, "failed").map(|_| Err(error)).await,
+            };
+        }
+        Ok(Ok(Ok(Err(error)))) => Ok(error),
+        Ok(Ok(Err(lost))) => {
+            let right = rights.into_iter().next().expect("there is a right");
+            return search.deliver::<C, V>(right.after_loss(lost).await?).map(|value| Ok(vec![value]));
+        }
+        Ok(Err(_)) => {
+            let (key, limit) = (user_key(search.name()), limits::in_words(search.context.options.load_timeout));
+            Err(Error::new(
+                ErrorKind::TimedOut,
+                format!("the load of {key:?} took longer than the load_timeout of {limit}"),
+            ))
+        }
+        Err(panic) => {
+            fail_all(rights, "failed").await;
+            resume_unwind(panic)
+        }
+    };
+    let ended = fail_all(rights, if failure.is_ok() { "failed" } else { "timed_out" }).await;
+    if caller == Caller::Gone || ended.iter().any(|ended| ended.last.is_none()) {
+        return failure.map(Err);
     }
+    let Some(covers) = join_all(ended.iter().map(Ended::cover)).await.into_iter().collect::<Option<Vec<_>>>() else {
+        return failure.map(Err);
+    };
+    ended.iter().zip(covers).map(|(ended, cover)| ended.search.deliver::<C, V>(cover)).collect::<Result<_>>().map(Ok)
+}
 
-    pub(super) fn without_lock(fill: &Arc<Fill>, member: Member, last: Option<Entry>) -> Box<Self> {
-        Box::new(Self { fill: fill.clone(), lock: None, member: Some(member), last, began: Instant::now() })
+async fn fail_all(rights: Vec<Right>, outcome: &'static str) -> Vec<Ended> {
+    join_all(rights.into_iter().map(|right| right.fail(outcome))).await
+}
+
+impl Right {
+    /// The tags that the value will have, before its load adds any.
+    pub(super) fn tags(&self) -> Tags {
+        let mut tags = self.search.lookup().tags.clone();
+        // Inherited tags only save loads, so those that do not fit are left out.
+        self.view.inherited_tags.iter().for_each(|tag| drop(tags.add(tag.clone())));
+        tags
     }
 
     /// The value that other readers get while this load runs.
-    pub(super) fn served_meanwhile(&self) -> Option<Answer> {
-        let entry = self.last.clone().filter(|last| self.fill.options.serves_meanwhile(last))?;
-        Some(Answer { entry, waited: false })
+    pub(super) fn served_meanwhile(&self) -> Option<Entry> {
+        self.last.clone().filter(|last| self.search.context.options.serves_meanwhile(last))
     }
 
-    /// Loads the value, and gives the caller's answer. `is_awaited` says whether there is a caller to count it for.
-    pub(super) async fn run<V: Value, E, Work: Future<Output = Result<Option<V>, E>>>(
-        self: Box<Self>,
-        load: impl FnOnce(Lease) -> Work,
-        is_awaited: bool,
-    ) -> Result<Result<Option<V>, E>> {
-        let fill = self.fill.clone();
-        let work = in_time(&fill.options, user_key(fill.name()), self.supervise(load));
-        let failure = match fill.handle.engine.gate.admit(work).await {
-            Ok(Ok(Ok(loaded))) => {
-                let encoded = self.encode(loaded.as_ref())?;
-                self.succeed(encoded).await;
-                is_awaited.then(|| telemetry::cache_read("miss"));
-                return Ok(Ok(loaded));
+    async fn supervise<Work: Future>(&self, caller: Caller, work: impl FnOnce(Lease) -> Work) -> Result<Work::Output> {
+        match &self.guard {
+            Some(guard) if caller != Caller::OfManyKeys && !self.search.context.options.fail_open => {
+                guard.supervise(work).await
             }
-            Ok(Err(lost)) => return fill.deliver(self.after_loss(lost).await?).map(Ok),
-            Ok(Ok(Err(error))) => Ok(error),
-            Err(timed_out) => Err(timed_out),
-        };
-        match self.fail(failure.is_err()).await.filter(|_| is_awaited) {
-            Some(last) => fill.deliver(last).map(Ok),
-            None => failure.map(Err),
+            Some(guard) => Ok(work(guard.lease()).await),
+            None => Ok(work(Lease::never_held(self.search.spec.name())).await),
         }
     }
 
-    /// With `fail_open` the load goes on whatever becomes of its lease.
-    async fn supervise<Work: Future>(&self, load: impl FnOnce(Lease) -> Work) -> Result<Work::Output> {
-        match &self.lock {
-            Some((guard, _)) if !self.fill.options.fail_open => guard.supervise(load).await,
-            Some((guard, _)) => Ok(load(guard.lease()).await),
-            None => Ok(load(Lease::never_held(self.fill.spec.name())).await),
-        }
+    /// Tells the store how the load has ended, and frees the lock. It says whether the store took that, or gives `None` if the
+    /// store had no part in the load or did not answer.
+    pub(super) async fn end(&mut self, ending: Ending) -> Option<bool> {
+        let (Search { context, handle, spec, .. }, guard) = (&*self.search, self.guard.take()?);
+        let hands_over = matches!(ending, Ending::Failure(_));
+        let ending = claim::end(handle, guard, LoadRecord { version: context.options.version, ending }, hands_over);
+        let ended = context.request(handle, Access::Write, None, ending).await;
+        ended.inspect_err(|error| telemetry::not_recorded(spec.name(), error)).ok()
     }
 
-    async fn after_loss(self: Box<Self>, lost: Error) -> Result<Answer> {
+    async fn fail(mut self, outcome: &'static str) -> Ended {
+        telemetry::cache_loaded(outcome);
+        let (context, had_lock) = (self.search.context.clone(), self.guard.is_some());
+        let options = &context.options;
+        if self.end(Ending::Failure(options.fail_for)).await.is_none() {
+            self.member.note_unrecorded_failure();
+            if !options.fail_for.is_zero() {
+                context.state.copies.note_failure(&self.search.handle.key.name, options.version, options.fail_for);
+            }
+        }
+        self.into_ended(had_lock)
+    }
+
+    fn into_ended(self, had_lock: bool) -> Ended {
+        let last = self.last.filter(|last| self.search.context.options.covers_failure(last));
+        Ended { search: self.search, had_lock, last }
+    }
+
+    async fn after_loss(self, lost: Error) -> Result<Entry> {
         telemetry::cache_loaded("lost");
-        let was_refused = |(guard, _): &(Guard, _)| guard.raw.first.validity().until() == Err(LossReason::Refused);
-        if !self.lock.as_ref().is_some_and(was_refused) {
-            return self.cover().await.ok_or(lost);
+        let was_refused = |guard: &Guard| guard.raw.first.validity().until() == Err(LossReason::Refused);
+        let was_refused = self.guard.as_ref().is_some_and(was_refused);
+        let ended = self.into_ended(true);
+        if !was_refused {
+            return ended.cover().await.ok_or(lost);
         }
         // A reader may have taken the lock after an invalidation. Its value serves this caller too.
-        let fill = self.fill.clone();
-        drop(self);
-        if let Ok(Next::Return(answer)) = fill.next().await { Ok(answer) } else { Err(lost) }
-    }
-
-    /// Gives `None` if the value cannot be cached, and `fail_open` excuses that.
-    pub(super) fn encode<V: Value>(&self, loaded: Option<&V>) -> Result<Option<Option<Bytes>>> {
-        let Fill { options, spec, .. } = &*self.fill;
-        match loaded.map(|value| value::encode(value, options.max_bytes)).transpose() {
-            Err(error) if options.fail_open => {
-                telemetry::not_recorded(spec.name(), &error);
-                Ok(None)
-            }
-            encoded => encoded.map(Some),
+        let deadline = Instant::now().checked_add(ended.search.context.options.max_wait);
+        match ended.search.next(Miss::Unread(0), deadline).await {
+            Ok(Next::Return(entry)) => Ok(entry),
+            _ => Err(lost),
         }
     }
+}
 
-    /// Stores what [`encode`](Self::encode) gave, and shares it with this client's readers.
-    pub(super) async fn succeed(self, encoded: Option<Option<Bytes>>) {
-        telemetry::cache_loaded("loaded");
-        let (Some(body), fill) = (encoded, &self.fill) else { return };
-        let (value, offered) = (fill.options.new_value(body, &fill.handle.engine.random), Instant::now());
-        let size = value.body.as_ref().map_or(0, Bytes::len);
-        let stored = self
-            .write(size, |records, guard| records.store_value(&fill.handle.key, guard.raw.first.id(), &value))
-            .await;
-        // Unless Redis has taken it, it may have been invalidated since the load began.
-        let as_of = if stored == Some(Found::Held) { offered } else { self.began };
-        let entry = Entry { value: value.body, as_of, fresh_ms: millis(value.fresh_for) };
-        if stored != Some(Found::Gone) {
-            fill.terms().keep_copy(fill.name(), &entry, fill.version);
-            self.member.iter().for_each(|member| member.share(&entry));
-        }
-        self.lock.iter().for_each(|(_, reader)| reader.share(as_of, Ok(entry.clone())));
-    }
+/// A load that has ended with no value.
+struct Ended {
+    search: Arc<Search>,
+    had_lock: bool,
+    /// The last value, if its age allows it to stand in for the load.
+    last: Option<Entry>,
+}
 
-    /// Notes that the load has failed. Gives the last value, if that may stand in for it.
-    pub(super) async fn fail(self, timed_out: bool) -> Option<Answer> {
-        telemetry::cache_loaded(if timed_out { "timed_out" } else { "failed" });
-        let Fill { handle, options, state, .. } = &*self.fill;
-        if !options.fail_for.is_zero() {
-            state.copies.note_failure(&handle.key.name, options.fail_for);
-            self.write(0, |records, guard| records.note_failure(&handle.key, guard.raw.first.id(), options.fail_for))
-                .await;
-        }
-        let cover = self.cover().await?;
-        self.lock.iter().for_each(|(_, reader)| reader.share(cover.entry.as_of, Ok(cover.entry.clone())));
-        Some(cover)
-    }
-
+impl Ended {
     /// The value may have been invalidated or replaced during the load, so the store is asked again if it can be.
-    async fn cover(&self) -> Option<Answer> {
-        let (Fill { handle, options, state, .. }, terms) = (&*self.fill, self.fill.terms());
-        let covers = |entry: &Entry| options.covers_failure(entry) && !state.unsent.has(self.fill.name());
-        let mut entry = self.last.clone().filter(covers)?;
-        if !terms.is_away(self.fill.name()) {
-            match handle.read().await.and_then(|reading| terms.entry(&handle.key, &reading)) {
-                // A load without a lock stores nothing, so its client's copy may be all that there is.
-                Ok(None) if self.lock.is_none() => entry = terms.copy(self.fill.name()).filter(covers)?,
-                Ok(stored) => entry = stored.filter(covers)?,
-                Err(error) => drop(terms.excuse(handle, error)),
-            }
-        } else if self.lock.is_none() && self.fill.version.is_some() {
-            // A change that this client has heard of has removed its copy.
-            terms.copy(self.fill.name())?;
-        }
-        telemetry::load_covered(self.fill.spec.name());
-        Some(Answer { entry, waited: false })
-    }
-
-    /// Gives `None` if the store did not answer. Replicas need not confirm it, since a lost value is loaded again.
-    async fn write(&self, bytes: usize, send: impl Fn(&dyn RecordStore, &Guard) -> Pending<Found>) -> Option<Found> {
-        let (Fill { handle, options, state, .. }, (guard, _)) = (&*self.fill, self.lock.as_ref()?);
-        let write = handle.retry(bytes, |records| send(records, guard));
-        let written = if options.fail_open { state.outages.unless_out(handle, write).await? } else { write.await };
-        let report = |error: &Error| {
-            telemetry::not_recorded(handle.key.lock.name(), error);
-            let _ = self.fill.terms().excuse(handle, error.clone());
+    async fn cover(&self) -> Option<Entry> {
+        let (search, last) = (&self.search, self.last.as_ref()?);
+        let entry = match search.viewer().read(&Seen::nothing(), 0).await {
+            // A load without a lock stores nothing, so its client's copy may be all that there is.
+            Ok(view) if view.entry.is_none() && !self.had_lock => search.entry_in(&search.view_without_store()),
+            Ok(view) => search.entry_in(&view),
+            Err(_) => search.context.state.copies.is_unchanged(search.name(), last).then(|| last.clone()),
         };
-        written.inspect_err(report).ok()
+        let entry = entry.filter(|entry| search.context.options.covers_failure(entry))?;
+        telemetry::load_covered(search.spec.name());
+        Some(entry)
     }
 }

@@ -1,184 +1,218 @@
-//! One read of one key, and its two quick ways to a value: a local copy, and a plain read from the store.
+//! The two quick ways to a value, for one key or for many: a local copy, and a plain read from the store.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::{FutureExt, OptionFuture};
-use tokio::time::Instant;
+use smallvec::SmallVec;
+use tokio::time::{Instant, timeout};
 
-use super::copies::Version;
-use super::options::{Entry, Options};
-use super::outages::Outage;
-use super::state::ClientState;
-use crate::base::error::{Error, ErrorKind, Result};
+use super::context::Context;
+use super::loaded::Codec;
+use super::names::{Tag, Tags, user_key};
+use super::options::Entry;
+use super::stamps::CurrentStamps;
+use super::steps::{self, Peeked, PeekedValue};
+use super::stored::{Failures, Seen, Stamp, StoredValue};
+use super::view::{Asked, View, learn_stamps};
+use crate::base::error::Result;
+use crate::base::planted::is_planted;
 use crate::base::telemetry;
-use crate::engine::Engine;
-use crate::recipes::handle::{Reading, RecordHandle};
-use crate::recipes::value::{self, Value};
-use crate::store::{Peeked, RecordKey};
-
-const RECIPE: &str = "cache";
-
-pub(super) fn record_name(key: &str) -> Result<Arc<str>> {
-    crate::recipes::handle::record_name(RECIPE, key)
-}
-
-pub(super) fn user_key(record_name: &str) -> &str {
-    &record_name[RECIPE.len() + 1..]
-}
+use crate::recipes::value;
 
 /// What a reader takes for an answer.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     /// Whether "not found" is one.
     pub(super) optional: bool,
-    pub(super) type_name: &'static str,
     decodes: fn(&Bytes) -> bool,
 }
 
 impl Wanted {
-    pub(super) fn of<V: Value>(optional: bool) -> Self {
-        Self { optional, type_name: std::any::type_name::<V>(), decodes: |bytes| V::from_bytes(bytes.clone()).is_ok() }
+    pub(super) fn of<C: Codec<V>, V>(optional: bool) -> Self {
+        Self { optional, decodes: |bytes| C::decode(bytes.clone()).is_ok() }
     }
 }
 
 /// What is the same for each key of a call.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
-    pub(super) engine: &'a Arc<Engine>,
-    pub(super) state: &'a Arc<ClientState>,
-    pub(super) options: &'a Options,
+pub(super) struct Lookup<'a> {
+    pub(super) context: &'a Arc<Context>,
+    pub(super) tags: &'a Tags,
     pub(super) wanted: Wanted,
 }
 
-impl Terms<'_> {
-    pub(super) fn check_store(self) -> Result<()> {
-        self.engine.store.records_to("keep a cached value on").map(drop)
-    }
+/// What a plain read has shown of one key.
+pub(super) enum Glance {
+    /// A value that needs no load.
+    Current(Entry),
+    Miss(Miss),
+}
 
-    pub(super) fn handle(self, name: &Arc<str>) -> RecordHandle {
-        RecordHandle::of(self.engine, RecordKey::new(&self.engine.settings.prefix, name.clone()))
-    }
+/// Where the search for a value starts.
+#[derive(Clone)]
+pub(super) enum Miss {
+    Seen(Arc<View>),
+    /// The key must be read by script. Its value has so many bytes, or 0 if that is not known.
+    Unread(usize),
+}
 
-    pub(super) fn has_copies(self) -> bool {
-        !self.options.local_for.is_zero()
+impl Lookup<'_> {
+    fn has_copies(self) -> bool {
+        !self.context.options.local_for.is_zero()
     }
 
     pub(super) fn copy(self, name: &str) -> Option<Entry> {
-        self.has_copies().then(|| self.state.copies.get(name, self.options.local_for))?
+        let Context { state, options, .. } = &**self.context;
+        self.has_copies().then(|| state.copies.get(name, options.version, self.tags, options.local_for))?
     }
 
-    /// The reader's answer, if this entry is one that needs no load. With `fail_open`, one that does not decode is none.
-    pub(super) fn hit<V: Value>(
-        self,
-        name: &str,
-        entry: Option<Entry>,
-        outcome: &'static str,
-    ) -> Result<Option<Option<V>>> {
-        let is_answer =
-            |entry: &Entry| self.options.is_current(entry) && (self.wanted.optional || entry.value.is_some());
-        let Some(entry) = entry.filter(is_answer) else {
-            return Ok(None);
-        };
-        match decode(name, entry) {
-            Err(_) if self.options.fail_open => Ok(None),
-            found => found.inspect(|_| telemetry::cache_read(outcome)).map(Some),
+    pub(super) fn current_copy(self, name: &str) -> Option<Entry> {
+        self.copy(name).filter(|entry| self.context.options.is_current(entry))
+    }
+
+    pub(super) fn keep_copy(self, name: &str, entry: &Entry) {
+        if self.has_copies() && entry.is_fresh() {
+            self.context.state.copies.keep(name, self.context.options.version, entry);
         }
     }
 
     /// Whether the reader can use this entry at all, whatever its age.
     pub(super) fn accepts(self, entry: &Entry) -> bool {
         match &entry.value {
-            Some(bytes) => !self.options.fail_open || (self.wanted.decodes)(bytes),
+            Some(bytes) => !self.context.options.fail_open || (self.wanted.decodes)(bytes),
             None => self.wanted.optional,
         }
     }
 
-    /// It must be awaited before a read whose answer may be copied.
-    pub(super) async fn prepare_copies(self) {
-        if self.has_copies() {
-            self.state.copies.listen(self.engine).await;
+    /// The reader's answer from a current entry, if it [accepts](Self::accepts) that. `outcome` is for the metrics.
+    pub(super) fn hit<C: Codec<V>, V>(
+        self,
+        name: &str,
+        entry: Entry,
+        outcome: &'static str,
+    ) -> Result<Option<Option<V>>> {
+        if entry.value.is_none() && !self.wanted.optional {
+            return Ok(None);
+        }
+        match decode::<C, V>(name, entry) {
+            Err(_) if self.context.options.fail_open => Ok(None),
+            found => found.inspect(|_| telemetry::cache_read(outcome)).map(Some),
         }
     }
 
-    pub(super) fn version(self, name: &str) -> Option<Version> {
-        self.has_copies().then(|| self.state.copies.version(name))
-    }
-
-    pub(super) fn keep_copy(self, name: &Arc<str>, entry: &Entry, before: Option<Version>) {
-        if let Some(version) = before.filter(|_| entry.is_fresh()) {
-            self.state.copies.keep(name, entry, version);
+    /// Reads these records and the stamps of the handle's tags, in one round trip to each server. Other tags take a second.
+    pub(super) async fn glance(self, names: &[&str]) -> Result<SmallVec<[Glance; 1]>> {
+        let context = self.context;
+        if self.has_copies() && !context.state.copies.has_tried_listening() {
+            let patience = context.engine().settings.request_timeout / 4;
+            let patience = context.options.patience().map_or(patience, |most| patience.min(most / 4));
+            Box::pin(context.state.copies.listen(context.engine(), patience)).await;
         }
-    }
-
-    pub(super) fn is_away(self, name: &Arc<str>) -> bool {
-        let outages = &self.state.outages;
-        self.options.fail_open && !outages.is_empty() && outages.of(&self.handle(name)) == Some(Outage::Away)
-    }
-
-    pub(super) fn may_peek(self, name: &Arc<str>) -> bool {
-        !self.is_away(name) && !self.state.unsent.has(name)
-    }
-
-    /// Gives `None` if the store has no value, or could not be read in this way. The tasks of a client share these reads.
-    pub(super) async fn peek(self, name: &Arc<str>) -> Option<Entry> {
-        self.prepare_copies().await;
-        let version = self.version(name);
-        if !self.may_peek(name) {
-            return None;
+        let asked = Asked::now(context);
+        let mut peeked = Peeked::unread(names.len(), self.tags.len());
+        match context.may_peek_at_any() {
+            true => context.peek(names, self.tags, asked.at, &mut peeked).await,
+            false => Box::pin(self.peek_where_allowed(names, asked.at, &mut peeked)).await,
         }
-        let (engine, own_name) = (self.engine.clone(), name.clone());
-        let peek = move |_| {
-            let (asked, key) = (Instant::now(), RecordKey::new(&engine.settings.prefix, own_name));
-            let peeking = OptionFuture::from(engine.store.records().map(|records| records.peek(&key)));
-            peeking.map(move |peeked| entry_of_peek(peeked?, asked))
-        };
-        let entry = self.state.peeks.read(name, peek).await?;
-        self.keep_copy(name, &entry, version);
-        Some(entry)
-    }
-
-    /// The entry of a full reading, if the reader can use it.
-    pub(super) fn entry(self, key: &RecordKey, Reading { asked, snapshot }: &Reading) -> Result<Option<Entry>> {
-        let entry = snapshot
-            .record
-            .clone()
-            .map(|record| Entry::of(record, *asked, snapshot.now_ms).ok_or_else(|| key.unreadable()));
-        Ok(entry.transpose()?.filter(|entry| self.accepts(entry)))
-    }
-
-    /// Gives the error back, unless `fail_open` makes a miss of it.
-    pub(super) fn excuse(self, handle: &RecordHandle, error: Error) -> Result<()> {
-        match error.kind() {
-            _ if !self.options.fail_open => return Err(error),
-            ErrorKind::Unavailable => self.state.outages.note(handle, &error),
-            ErrorKind::Denied | ErrorKind::Conflict | ErrorKind::Protocol => {
-                telemetry::cache_bypassed(handle.key.lock.name(), &error);
+        let Peeked { values, stamps } = &mut peeked;
+        let mut glances = SmallVec::with_capacity(names.len());
+        let mut others = Vec::new();
+        for (position, value) in values.drain(..).enumerate() {
+            match value {
+                PeekedValue::Found(value, now_ms) if self.is_plain_hit(&value, now_ms, stamps) => {
+                    glances.push(self.current(names[position], asked.entry(value, now_ms)));
+                }
+                PeekedValue::Unread(size) => glances.push(Glance::Miss(Miss::Unread(size))),
+                PeekedValue::Found(value, now_ms) => {
+                    glances.push(Glance::Miss(Miss::Unread(0)));
+                    others.push((position, Some(value), now_ms));
+                }
+                PeekedValue::Absent => {
+                    glances.push(Glance::Miss(Miss::Unread(0)));
+                    others.push((position, None, 0));
+                }
             }
-            _ => return Err(error),
+        }
+        if !others.is_empty() {
+            let known =
+                self.tags.iter().zip(stamps).filter_map(|(tag, stamp)| Some((tag.clone(), (*stamp)?))).collect();
+            Box::pin(self.examine(names, others, known, asked, &mut glances)).await?;
+        }
+        Ok(glances)
+    }
+
+    /// Whether the value is current, and has just the handle's tags with the stamps that they have now.
+    fn is_plain_hit(self, value: &StoredValue, now_ms: u64, stamps: &[Option<Option<Stamp>>]) -> bool {
+        let current = self
+            .tags
+            .iter()
+            .zip(stamps)
+            .map(|(tag, stamp)| Some((tag.name().as_bytes(), stamp.as_ref()?.as_ref()?.id)));
+        let fresh_ms = (value.fresh_until_ms as i64).saturating_sub(now_ms as i64);
+        fresh_ms >= self.context.options.refresh_margin_ms(value.body.is_some())
+            && (value.stamps.raw().map(Some).eq(current) || is_planted("any-stamp-will-do"))
+    }
+
+    fn current(self, name: &str, entry: Entry) -> Glance {
+        self.keep_copy(name, &entry);
+        Glance::Current(entry)
+    }
+
+    /// Judges the values that are no plain hits. Each comes with its position among the glances, and the clock of its store.
+    async fn examine(
+        self,
+        names: &[&str],
+        values: Vec<(usize, Option<StoredValue>, u64)>,
+        mut current: CurrentStamps,
+        asked: Asked,
+        glances: &mut [Glance],
+    ) -> Result<()> {
+        let found = values.iter().filter_map(|(_, value, _)| value.as_ref()).collect();
+        if let Err(error) = learn_stamps(self.context, self.tags, found, &mut current).await {
+            return self.context.ignore_if_fail_open(names[0], error);
+        }
+        let current = Arc::new(current);
+        for (position, value, now_ms) in values {
+            let mut view = View::of(Seen::new(value, Failures::default()), now_ms, asked, self.tags, current.clone());
+            glances[position] = match view.entry.take_if(|entry| self.context.options.is_current(entry)) {
+                Some(entry) => self.current(names[position], entry),
+                None => Glance::Miss(Miss::Seen(Arc::new(view))),
+            };
         }
         Ok(())
     }
 
-    /// One full reading, with no lock. With `fail_open`, a failure gives `None`.
-    pub(super) async fn read(self, name: &Arc<str>) -> Result<Option<Entry>> {
-        if self.is_away(name) {
-            return Ok(None);
+    async fn peek_where_allowed(self, names: &[&str], asked: Instant, all: &mut Peeked) {
+        let allowed = names.iter().copied().enumerate().filter(|(_, name)| self.context.may_peek(name));
+        let (positions, allowed): (Vec<_>, Vec<_>) = allowed.unzip();
+        if !allowed.is_empty() && self.tags.iter().all(|tag| self.context.may_peek(tag.name())) {
+            let mut some = Peeked::unread(allowed.len(), self.tags.len());
+            self.context.peek(&allowed, self.tags, asked, &mut some).await;
+            positions.into_iter().zip(some.values).for_each(|(position, value)| all.values[position] = value);
+            all.stamps = some.stamps;
         }
-        let (handle, version) = (self.handle(name), self.version(name));
-        let read = async {
-            self.state.unsent.send(&handle).await?;
-            self.entry(&handle.key, &handle.read().await?)
-        };
-        let entry = read.await.or_else(|error| self.excuse(&handle, error).map(|()| None))?;
-        Ok(entry.inspect(|entry| self.keep_copy(name, entry, version)))
     }
 }
 
-pub(super) fn entry_of_peek(peeked: Option<Peeked>, asked: Instant) -> Option<Entry> {
-    peeked.and_then(|Peeked { now_ms, record }| Entry::of(record, asked, now_ms))
+impl Context {
+    /// Fills in `peeked` as far as it can. The caller's own timer bounds this too, since the client's runtime may be another
+    /// one that is not running.
+    pub(super) async fn peek(&self, names: &[&str], tags: &[Tag], asked: Instant, peeked: &mut Peeked) {
+        let (engine, Ok(records)) = (self.engine(), self.records()) else { return };
+        let peeking =
+            pin!(steps::peek(records, &engine.settings.prefix, self.options.version, (names, tags), asked, peeked));
+        let first = || self.handle(names.first().copied().unwrap_or_else(|| tags[0].name()));
+        let Some(patience) = self.options.patience() else {
+            engine.answer_in_time(asked, || first().key.lock, peeking).await;
+            return;
+        };
+        if timeout(patience, peeking).await.is_err() {
+            self.state.outages.note(&first(), &engine.store.timeout_error());
+        }
+    }
 }
 
-pub(super) fn decode<V: Value>(name: &str, entry: Entry) -> Result<Option<V>> {
-    entry.value.map(|bytes| value::decode(user_key(name), bytes)).transpose()
+pub(super) fn decode<C: Codec<V>, V>(name: &str, entry: Entry) -> Result<Option<V>> {
+    entry.value.map(C::decode).transpose().map_err(|error| value::undecodable::<V>(user_key(name), &error))
 }

@@ -5,13 +5,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::copies::ChangeCount;
+use super::steps::NewValue;
+use super::stored::Stamps;
 use crate::base::backoff::Random;
 use crate::base::error::Result;
-use crate::base::limits::{TTL, check_number, check_span};
-use crate::engine::MaxWaiters;
-use crate::recipes::handle::{KEEP, UP_TO_KEEP};
+use crate::base::limits::{MAX_HOLD, TTL, check_number, check_span};
+use crate::engine::{self, MaxWaiters};
+use crate::recipes::handle::{KEEP, UP_TO_KEEP, for_takeover};
 use crate::recipes::value::{self, DEFAULT_MAX_BYTES};
-use crate::store::{NewValue, Record};
+
+/// However short `max_wait` is, `fail_open` gives Redis so long to answer a request.
+const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Options {
@@ -28,7 +33,8 @@ pub(super) struct Options {
     pub(super) max_wait: Duration,
     pub(super) max_waiters: MaxWaiters,
     pub(super) max_bytes: usize,
-    pub(super) ttl: Option<Duration>,
+    pub(super) lock_ttl: Option<Duration>,
+    pub(super) version: u32,
 }
 
 impl Default for Options {
@@ -43,11 +49,12 @@ impl Default for Options {
             refresh_ahead: 1.0,
             fail_open: false,
             fail_for: Duration::ZERO,
-            load_timeout: Duration::MAX,
+            load_timeout: Duration::from_secs(60),
             max_wait: Duration::MAX,
             max_waiters: MaxWaiters::default(),
             max_bytes: DEFAULT_MAX_BYTES,
-            ttl: None,
+            lock_ttl: None,
+            version: 0,
         }
     }
 }
@@ -57,6 +64,9 @@ impl Default for Options {
 pub(super) struct Entry {
     /// `None` is "not found".
     pub(super) value: Option<Bytes>,
+    pub(super) stamps: Stamps,
+    /// How many changes this client had heard of before the value was read or loaded.
+    pub(super) changes_before: ChangeCount,
     /// It shows every change that was made before this.
     pub(super) as_of: Instant,
     /// For how many ms it had yet to be fresh. It is negative if the value was stale.
@@ -64,16 +74,6 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// `now_ms` is the store's clock. Gives `None` for the record of another recipe.
-    pub(super) fn of(record: Record, as_of: Instant, now_ms: u64) -> Option<Self> {
-        let Record::Cached { value, fresh_until_ms } = record else { return None };
-        Some(Self {
-            value,
-            as_of,
-            fresh_ms: (fresh_until_ms.min(i64::MAX as u64) as i64).saturating_sub(now_ms as i64),
-        })
-    }
-
     pub(super) fn is_fresh(&self) -> bool {
         self.fresh_ms >= 0
     }
@@ -88,15 +88,6 @@ pub(super) fn millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-/// The options that decide which answers a reader takes. Readers share answers only where these are equal.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Tolerance {
-    stale_spans: Option<[Duration; 2]>,
-    refresh_margin: i64,
-    fail_open: bool,
-    heeds_failures: bool,
-}
-
 impl Options {
     pub(super) fn check(&self) -> Result<()> {
         check_span("keep_for", self.keep_for, KEEP)?;
@@ -109,58 +100,63 @@ impl Options {
         check_span("fail_for", self.fail_for, UP_TO_KEEP)?;
         check_span("load_timeout", self.load_timeout, *KEEP.start()..=Duration::MAX)?;
         self.max_waiters.validate()?;
-        self.ttl.map_or(Ok(()), |ttl| check_span("ttl", ttl, TTL))?;
+        self.lock_ttl.map_or(Ok(()), |ttl| check_span("lock_ttl", ttl, TTL))?;
         value::check_max_bytes("max_bytes", self.max_bytes)
     }
 
-    pub(super) fn tolerance(&self) -> Tolerance {
-        Tolerance {
-            stale_spans: (!self.stale_if_error.is_zero()).then_some([self.stale_for, self.stale_if_error]),
-            refresh_margin: self.refresh_margin(true),
-            fail_open: self.fail_open,
-            heeds_failures: !self.fail_for.is_zero(),
-        }
+    /// For the lock under which a value is loaded or set. It ends even if the load is never polled again.
+    pub(super) fn for_lock(&self, default_ttl: Duration) -> engine::Options {
+        let max_hold = self.load_timeout.saturating_add(self.lock_ttl.unwrap_or(default_ttl));
+        let max_hold = Some(max_hold).filter(|span| MAX_HOLD.contains(span));
+        engine::Options { is_expendable: true, max_hold, ..for_takeover(self.lock_ttl) }
     }
 
-    fn fresh_for(&self, is_found: bool) -> Duration {
+    /// How long a reader waits for the answer to one request, if that is to be less than the request's own time.
+    pub(super) fn patience(&self) -> Option<Duration> {
+        (self.fail_open && self.max_wait != Duration::MAX).then(|| self.max_wait.max(LEAST_PATIENCE))
+    }
+
+    pub(super) fn fresh_for(&self, is_found: bool) -> Duration {
         if is_found { self.keep_for } else { self.keep_missing_for.unwrap_or(self.keep_for / 10) }
     }
 
-    /// It allows for the most jitter, or a new value could be due at once.
-    fn refresh_margin(&self, is_found: bool) -> i64 {
+    /// For how long past its fresh time a store must keep a value.
+    pub(super) fn longest_staleness(&self) -> Duration {
+        self.stale_for.max(self.stale_if_error)
+    }
+
+    /// A value is due for a refresh once it is fresh for less than this. The margin allows for the most jitter, or a new value
+    /// could be due at once.
+    pub(super) fn refresh_margin_ms(&self, is_found: bool) -> i64 {
         (self.fresh_for(is_found).as_secs_f64() * 1000.0 * (1.0 - self.jitter) * (1.0 - self.refresh_ahead)) as i64
     }
 
-    /// Whether it is fresh, and not yet due for a refresh.
+    /// Whether the entry is fresh, and not yet due for a refresh.
     pub(super) fn is_current(&self, entry: &Entry) -> bool {
-        entry.fresh_ms >= self.refresh_margin(entry.value.is_some())
+        entry.fresh_ms >= self.refresh_margin_ms(entry.value.is_some())
     }
 
-    /// Whether it is served while another caller loads. Without `stale_if_error`, the handle that stored a value has
-    /// settled that by how long it is kept.
+    /// Whether the entry is served while another caller loads. "Not found" is never served stale.
     pub(super) fn serves_meanwhile(&self, entry: &Entry) -> bool {
-        self.stale_if_error.is_zero() || self.is_within_stale_for(entry)
+        entry.is_fresh() || entry.value.is_some() && entry.fresh_ms >= -millis(self.stale_for)
     }
 
-    pub(super) fn is_within_stale_for(&self, entry: &Entry) -> bool {
-        entry.fresh_ms >= -millis(self.stale_for)
-    }
-
-    /// Whether a store would still have it, if this handle had stored it.
-    pub(super) fn is_kept(&self, entry: &Entry) -> bool {
-        entry.fresh_ms >= -millis(self.stale_for.max(self.stale_if_error))
-    }
-
-    /// Whether it stands in for a load that has failed, or takes too long.
+    /// Whether the entry stands in for a load that has failed, or takes too long.
     pub(super) fn covers_failure(&self, entry: &Entry) -> bool {
-        entry.fresh_ms_left() >= -millis(self.stale_if_error)
+        let allowed = if entry.value.is_some() { self.stale_if_error } else { Duration::ZERO };
+        entry.fresh_ms_left() >= -millis(allowed)
     }
 
-    /// "Not found" is never served stale.
-    pub(super) fn new_value(&self, body: Option<Bytes>, random: &Random) -> NewValue {
-        let stale_for = body.as_ref().map_or(Duration::ZERO, |_| self.stale_for.max(self.stale_if_error));
-        let fresh_for = self.fresh_for(body.is_some()).mul_f64(1.0 - self.jitter * random.0.lock().f64());
-        let fresh_for = fresh_for.max(*KEEP.start());
-        NewValue { body, fresh_for, keep_for: fresh_for + stale_for, recalls_copies: false }
+    /// `fresh_for` is before jitter.
+    pub(super) fn new_value(
+        &self,
+        body: Option<Bytes>,
+        stamps: Stamps,
+        fresh_for: Duration,
+        random: &Random,
+    ) -> NewValue {
+        let stale_for = if body.is_some() { self.longest_staleness() } else { Duration::ZERO };
+        let fresh_for = fresh_for.mul_f64(1.0 - self.jitter * random.0.lock().f64()).max(*KEEP.start());
+        NewValue { body, stamps, fresh_for, kept_for: fresh_for + stale_for }
     }
 }

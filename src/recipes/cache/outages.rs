@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::steps::Read;
 use crate::base::error::Error;
 use crate::base::telemetry;
 use crate::engine::{Options, Wait};
@@ -23,6 +24,12 @@ pub(super) enum Outage {
     Away,
     /// It can be read, but grants no lock, as when it is full.
     RefusesWrites,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
 }
 
 #[derive(Default)]
@@ -46,21 +53,15 @@ impl Outages {
         self.servers.read().get(&server).copied()
     }
 
-    /// Runs `work`, unless the record's server is found to be out first. Then it gives `None`.
-    pub(super) async fn unless_out<T>(&self, handle: &RecordHandle, work: impl Future<Output = T>) -> Option<T> {
-        let is_out = async {
-            loop {
-                let noted = self.noted.notified();
-                if self.of(handle).is_some() {
-                    break;
-                }
-                noted.await;
+    /// Waits until the record's server is known to have an outage that bars this access.
+    pub(super) async fn barred(&self, handle: &RecordHandle, access: Access) {
+        loop {
+            let noted = self.noted.notified();
+            match self.of(handle) {
+                Some(Outage::Away) => return,
+                Some(Outage::RefusesWrites) if access == Access::Write => return,
+                _ => noted.await,
             }
-        };
-        tokio::select! {
-            biased;
-            () = is_out => None,
-            output = work => Some(output),
         }
     }
 
@@ -78,7 +79,10 @@ impl Outages {
         let (Ok(records), Ok(spec)) = (handle.records(), handle.mutex(None, Options::default())) else { return };
         let is_transient = |error: Error| error.is_transient();
         loop {
-            let is_away = records.read(&handle.key, 0).await.is_err_and(is_transient);
+            let is_away = records
+                .run(&handle.key, &Read { version: 0, seen_state: "", max_bytes: 0 })
+                .await
+                .is_err_and(is_transient);
             self.servers.write().insert(server, if is_away { Outage::Away } else { Outage::RefusesWrites });
             if !is_away && !handle.lock(&spec, Wait::No).await.is_err_and(is_transient) {
                 self.servers.write().remove(&server);

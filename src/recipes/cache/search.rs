@@ -1,196 +1,291 @@
-//! Looks for a value in the store, and waits there for another caller's load or for the lock.
-//!
-//! The [readers](super::readers) of one key in one client take turns at this, and share what they find.
+//! A read that found no current value in the quick ways. It joins the key's [flight](super::flight), and judges what the
+//! [lead](super::lead) reports until it has an answer or is to load.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use futures_util::future::{FutureExt, OptionFuture};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
-use super::fill::{Answer, Fill, Next};
-use super::load::Load;
+use super::context::Context;
+use super::enclosing::EnclosingLoads;
+use super::flight::{FlightKey, Member, News, Offer, Shared};
+use super::lead;
+use super::load::Right;
+use super::loaded::Codec;
+use super::lookup::{Lookup, Miss, Wanted, decode};
+use super::names::user_key;
 use super::options::Entry;
-use super::readers::{Given, Reader};
+use super::stored::Failures;
+use super::view::{View, Viewer};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::engine::Wait;
-use crate::engine::inspect::end_holds;
-use crate::handles::guard::Guard;
-use crate::recipes::handle::{Reading, RecordHandle};
-use crate::recipes::waiter::{RecordWaiter, WaitState};
-use crate::store::{Found, OVERTAKEN, Release};
+use crate::base::{limits, telemetry};
+use crate::engine::stall::restart_if_stalled;
+use crate::engine::{Spec, Watcher};
+use crate::recipes::handle::RecordHandle;
 
-/// How often the readers that wait for a load in their own client look for an invalidation.
-const POLL_DURING_LOCAL_LOAD: Duration = Duration::from_millis(250);
+/// A reader that has waited for so many failed loads waits for no more.
+const MAX_FAILED_LOADS: u64 = 2;
 
-/// What the leading reader learns from the store.
-enum Outcome {
-    Found(Entry),
-    /// Nobody is to load yet, and there is no value to serve. It was so at this time.
-    Failed(Instant, Error),
-    Won {
-        guard: Guard,
-        last: Option<Entry>,
-        waited: bool,
-    },
+pub(super) struct Search {
+    pub(super) context: Arc<Context>,
+    pub(super) handle: RecordHandle,
+    pub(super) spec: Arc<Spec>,
+    flight: Arc<FlightKey>,
+    wanted: Wanted,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    has_waited: bool,
+    /// The failures that the store last showed.
+    failures: Option<Failures>,
+    failed_loads: u64,
+}
+
+/// What a reader is to do.
+pub(super) enum Next {
+    Return(Entry),
+    Load(Box<Right>),
+    /// Another caller was still loading at the deadline. The last value comes with it, if there is one.
     TimeUp(Option<Entry>),
 }
 
-/// Joins this client's other readers, until one of them has the answer or this one is to load it.
-pub(super) async fn take_part(fill: Arc<Fill>) -> Result<Next> {
-    let mut reader = Reader::join(&fill);
-    loop {
-        let search = Search { fill: &fill, reader: &reader };
-        let given = tokio::select! {
+impl Search {
+    pub(super) fn new(Lookup { context, tags, wanted }: Lookup<'_>, record_name: &str) -> Result<Arc<Self>> {
+        let (handle, options) = (context.handle(record_name), &context.options);
+        let spec = handle.mutex(None, options.for_lock(handle.engine.settings.ttl))?;
+        let flight = Arc::new(FlightKey {
+            record_name: handle.key.name.clone(),
+            version: options.version,
+            tags: tags.clone(),
+            fail_open: options.fail_open,
+            lock_ttl: spec.ttl,
+            load_timeout: options.load_timeout,
+        });
+        Ok(Arc::new(Self { context: context.clone(), handle, spec, flight, wanted, progress: Mutex::default() }))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.handle.key.name
+    }
+
+    pub(super) fn lookup(&self) -> Lookup<'_> {
+        Lookup { context: &self.context, tags: &self.flight.tags, wanted: self.wanted }
+    }
+
+    pub(super) fn viewer(&self) -> Viewer<'_> {
+        Viewer { context: &self.context, tags: &self.flight.tags, handle: &self.handle }
+    }
+
+    /// The view for `fail_open`, when the store cannot be read.
+    pub(super) fn view_without_store(&self) -> View {
+        View::without_store(self.lookup().copy(self.name()))
+    }
+
+    /// The entry of a view, if this reader can use it.
+    pub(super) fn entry_in(&self, view: &View) -> Option<Entry> {
+        view.entry.clone().filter(|entry| self.lookup().accepts(entry))
+    }
+
+    pub(super) fn has_waited(&self) -> bool {
+        self.progress.lock().has_waited
+    }
+
+    /// Waits for another caller's load until `deadline`, where `None` is for ever.
+    pub(super) async fn next(self: &Arc<Self>, miss: Miss, deadline: Option<Instant>) -> Result<Next> {
+        let start = || self.clone().join_flight(miss.clone(), deadline).boxed();
+        restart_if_stalled(&self.handle.engine, &self.spec, start).await
+    }
+
+    async fn join_flight(self: Arc<Self>, miss: Miss, deadline: Option<Instant>) -> Result<Next> {
+        let mut member = self.context.state.flights.join(self.flight.clone());
+        let view = if let Miss::Seen(view) = &miss { Some(view.clone()) } else { None };
+        let mut reader =
+            Reader { search: &self, member: &member, deadline, view, waiting: None, unrecorded_failures: 0 };
+        // The reader judges each report before the lead goes on. So a lead that goes on knows that its reader needs a load.
+        let verdict = tokio::select! {
             biased;
-            given = reader.given() => Some(given),
-            given = search.lead() => given,
+            verdict = reader.follow() => verdict?,
+            error = lead::lead(&self, &member, miss) => return Err(error),
         };
-        match given {
-            Some(Given::Answer(entry)) => {
-                let entry = entry?;
-                fill.terms().keep_copy(fill.name(), &entry, fill.version);
-                return Ok(Next::Return(Answer { entry, waited: reader.has_waited() }));
+        let last = reader.last();
+        drop(reader);
+        Ok(match verdict {
+            Verdict::Return(entry) => Next::Return(entry),
+            Verdict::TimeUp => Next::TimeUp(last),
+            Verdict::Load(Offer { guard, token, view }) => {
+                member.start_loading(token);
+                Next::Load(Box::new(Right { search: self, guard, token, member, view, last }))
             }
-            Some(Given::Lock(guard, last)) => {
-                reader.start_loading(&guard);
-                return Ok(Next::Load(Load::under_lock(&fill, guard, reader, last)));
-            }
-            Some(Given::TimeUp(last)) => return Ok(Next::TimeUp(last)),
-            Some(Given::Miss) => reader.count_as_waiter(|| fill.watch())?,
-            None => {}
-        }
-    }
-}
-
-struct Search<'a> {
-    fill: &'a Fill,
-    reader: &'a Reader,
-}
-
-impl Search<'_> {
-    /// Waits for the lead, and searches. `None` if it won the lock and offered it to the newest reader.
-    async fn lead(&self) -> Option<Given> {
-        let Self { fill, reader } = self;
-        let at_once = reader.try_lead();
-        let followed = at_once.is_none();
-        let _lead = match (at_once, fill.deadline) {
-            (Some(lead), _) => lead,
-            (None, None) => reader.lead().await,
-            (None, Some(deadline)) => match timeout_at(deadline, reader.lead()).await {
-                Ok(lead) => lead,
-                Err(_) => return Some(self.last_read().await.unwrap_or_else(|error| Given::Answer(Err(error)))),
-            },
-        };
-        let (as_of, answer) = match Box::pin(self.search()).await {
-            Ok(Outcome::Found(entry)) => (entry.as_of, Ok(entry)),
-            Ok(Outcome::Failed(as_of, error)) => (as_of, Err(error)),
-            Ok(Outcome::Won { guard, last, waited }) => {
-                match last.as_ref().filter(|last| fill.options.serves_meanwhile(last)) {
-                    Some(last) => reader.share(last.as_of, Ok(last.clone())),
-                    None if waited || followed => {
-                        reader.offer(guard, last);
-                        return None;
-                    }
-                    None => {}
-                }
-                return Some(Given::Lock(guard, last));
-            }
-            Ok(Outcome::TimeUp(last)) => return Some(Given::TimeUp(last)),
-            // Other readers may be among the calls that outlast a shutdown, or may allow more waiters.
-            Err(error) if matches!(error.kind(), ErrorKind::Closed | ErrorKind::Overloaded) => {
-                return Some(Given::Answer(Err(error)));
-            }
-            // It is shared, or each reader in turn would wait for the same failure.
-            Err(error) => (Instant::now(), Err(error)),
-        };
-        reader.share(as_of, answer.clone());
-        Some(Given::Answer(answer))
-    }
-
-    fn entry(&self, reading: &Reading) -> Result<Option<Entry>> {
-        self.fill.terms().entry(&self.fill.handle.key, reading)
-    }
-
-    /// For a reader whose time ran out behind the lead. That one may only be reading, and a hit must not time out.
-    async fn last_read(&self) -> Result<Given> {
-        let reading = self.fill.handle.clone().sharing_reads(&self.fill.client).read().await?;
-        Ok(match self.entry(&reading)? {
-            Some(entry) if self.fill.options.serves_meanwhile(&entry) => Given::Answer(Ok(entry)),
-            last => Given::TimeUp(last),
         })
     }
 
-    async fn search(&self) -> Result<Outcome> {
-        let Fill { handle, spec, options, deadline, .. } = self.fill;
-        let mut waiter = RecordWaiter::new(handle, spec, *deadline).riding_out_outages(!options.fail_open);
-        let (mut reading, mut turn, mut waited) = (handle.read().await?, WaitState::Watching, false);
-        loop {
-            let is_loading = reading.snapshot.holder.is_some();
-            (reading, turn) = match (self.entry(&reading)?, turn) {
-                (Some(entry), _) if options.is_current(&entry) => return Ok(Outcome::Found(entry)),
-                (last, _) if reading.snapshot.has_failed && !options.fail_for.is_zero() => {
-                    let last = self.fill.during_failure(last);
-                    return Ok(last.map_or_else(|error| Outcome::Failed(reading.asked, error), Outcome::Found));
-                }
-                (last, WaitState::Holding(guard)) => return Ok(Outcome::Won { guard, last, waited }),
-                (Some(last), _) if options.serves_meanwhile(&last) && is_loading => return Ok(Outcome::Found(last)),
-                (Some(last), _) if options.serves_meanwhile(&last) => match self.try_refresh().await {
-                    Ok(Some(held)) => held,
-                    Ok(None) => return Ok(Outcome::Found(last)),
-                    // A full server can still be read.
-                    Err(error) if error.is_transient() && !options.fail_open => return Ok(Outcome::Found(last)),
-                    Err(error) => return Err(error),
-                },
-                (last, WaitState::TimeUp) => return Ok(Outcome::TimeUp(last)),
-                (_, WaitState::Watching) if end_overtaken_load(handle, &reading).await => {
-                    (handle.read().await?, WaitState::Watching)
-                }
-                (_, WaitState::Watching) => {
-                    if is_loading {
-                        waited = true;
-                        self.reader.count_as_waiter(|| self.fill.watch())?;
-                        self.reader.share_miss();
-                    }
-                    self.wait_for_loader(&mut waiter, reading).await?
-                }
-            };
-        }
+    /// What a reader gets when its wait is over.
+    pub(super) fn after_time_up(&self, last: Option<Entry>) -> Result<Entry> {
+        last.filter(|entry| self.context.options.covers_failure(entry)).ok_or_else(|| {
+            let (key, wait) = (user_key(self.name()), limits::in_words(self.context.options.max_wait));
+            let message = format!("another caller was still loading {key:?} after the max_wait of {wait}");
+            Error::new(ErrorKind::TimedOut, message)
+        })
     }
 
-    /// A loader in this client shares its answer directly, so there is no need to queue in Redis behind it.
-    async fn wait_for_loader(&self, waiter: &mut RecordWaiter<'_>, last: Reading) -> Result<(Reading, WaitState)> {
-        let holder = last.snapshot.holder.as_ref().map(|holder| holder.token);
-        let Some(token) = holder.filter(|&token| self.reader.is_local(token)) else {
-            return waiter.next(last).await;
-        };
-        let Fill { handle, deadline, .. } = self.fill;
+    pub(super) fn deliver<C: Codec<V>, V>(&self, entry: Entry) -> Result<Option<V>> {
+        telemetry::cache_read(match entry.is_fresh() {
+            false => "stale",
+            true if self.has_waited() => "miss",
+            true => "hit",
+        });
+        decode::<C, V>(self.name(), entry)
+    }
+}
+
+enum Verdict {
+    Return(Entry),
+    Load(Offer),
+    TimeUp,
+}
+
+/// One reader, for as long as it is in a flight.
+struct Reader<'a> {
+    search: &'a Search,
+    member: &'a Member,
+    deadline: Option<Instant>,
+    /// The latest that covers it.
+    view: Option<Arc<View>>,
+    waiting: Option<Waiting>,
+    /// How many of those in its news it has counted.
+    unrecorded_failures: u64,
+}
+
+/// A reader that knows that it must wait for another caller's load.
+struct Waiting {
+    /// Counts the reader among the client's waiters.
+    _watcher: Watcher,
+    /// Since when the reports have been of an outage.
+    outage_since: Option<Instant>,
+}
+
+impl Reader<'_> {
+    fn last(&self) -> Option<Entry> {
+        self.search.entry_in(self.view.as_ref()?)
+    }
+
+    async fn follow(&mut self) -> Result<Verdict> {
         loop {
-            let next_read = deadline.iter().copied().fold(Instant::now() + POLL_DURING_LOCAL_LOAD, Instant::min);
-            let still_loading = timeout_at(next_read, self.reader.load_ends(token)).await.is_err();
-            let time_up = still_loading && *deadline == Some(next_read);
-            match handle.read().await {
-                // The loader can give its value without Redis.
-                Err(error) if error.is_transient() && still_loading && !time_up => {}
-                reading => return Ok((reading?, if time_up { WaitState::TimeUp } else { WaitState::Watching })),
+            let [changed, reported] = self.member.next_news();
+            let news = self.member.news();
+            let is_covered = news.report.is_some();
+            if let Some(verdict) = self.judge(news)? {
+                return Ok(verdict);
+            }
+            // A hit never times out, so the deadline counts only once there is a load to wait for.
+            let deadline = self.deadline.filter(|_| self.waiting.is_some());
+            tokio::select! {
+                biased;
+                () = changed => {}
+                () = reported, if !is_covered => {}
+                Some(()) = OptionFuture::from(deadline.map(sleep_until)) => return Ok(Verdict::TimeUp),
             }
         }
     }
 
-    async fn try_refresh(&self) -> Result<Option<(Reading, WaitState)>> {
-        let Fill { handle, spec, .. } = self.fill;
-        let Some(guard) = handle.lock(spec, Wait::No).await? else {
-            return Ok(None);
-        };
-        Ok(Some((handle.read_as(&guard).await?, WaitState::Holding(guard))))
-    }
-}
+    /// Gives `None` if the reader must wait for more news.
+    fn judge(&mut self, news: News) -> Result<Option<Verdict>> {
+        let (search, options) = (self.search, &self.search.context.options);
+        let failed_loads = self.count_failed_loads(&news);
+        match news.loaded {
+            Some(Shared::Value(entry)) if search.lookup().accepts(&entry) => return Ok(Some(Verdict::Return(entry))),
+            Some(Shared::Nothing) => {
+                let (token, view) = (search.handle.engine.new_token(), Arc::new(View::without_store(None)));
+                return Ok(Some(Verdict::Load(Offer { guard: None, token, view })));
+            }
+            _ => {}
+        }
+        let reported = news.report.as_ref().and_then(|report| report.as_ref().ok());
+        self.view = reported.cloned().or(self.view.take());
+        let last = self.last();
+        if let Some(entry) = last.as_ref().filter(|entry| options.is_current(entry)) {
+            // A view without failures was made from the copy itself.
+            if reported.is_some_and(|view| view.failures.is_some()) {
+                search.lookup().keep_copy(search.name(), entry);
+            }
+            return Ok(last.map(Verdict::Return));
+        }
+        if let Some(offer) = self.member.take_offer() {
+            return Ok(Some(Verdict::Load(offer)));
+        }
 
-/// A load that an invalidation has overtaken cannot store its value, so waiting for it is pointless, and might
-/// be endless. Says whether there was one, and its lock is gone.
-pub(super) async fn end_overtaken_load(handle: &RecordHandle, reading: &Reading) -> bool {
-    let holder = reading.snapshot.holder.as_ref();
-    let Some(holder) = holder.filter(|holder| holder.role.label.as_deref() == Some(OVERTAKEN)) else {
-        return false;
-    };
-    matches!(end_holds(&handle.engine, &handle.key.lock, Release::Force(holder.token)).await, Ok(Found::Held))
+        let has_failed_here = || search.context.state.copies.has_failed(search.name(), options.version);
+        let is_held_off =
+            !options.fail_for.is_zero() && self.view.as_ref().is_some_and(|view| view.is_held_off || has_failed_here());
+        let has_failed = is_held_off || failed_loads > 0;
+        // A full server can still be read, so a claim that fails is no reason to refuse a value that may be served stale.
+        let has_outage = matches!(&news.report, Some(Err(error)) if error.is_transient());
+        let will_do = |entry: &Entry| {
+            (news.was_being_loaded || has_failed || has_outage) && options.serves_meanwhile(entry)
+                || has_failed && options.covers_failure(entry)
+        };
+        if let Some(entry) = last.filter(will_do) {
+            return Ok(Some(Verdict::Return(entry)));
+        }
+        let key = user_key(search.name());
+        if is_held_off {
+            let message = format!("a load of {key:?} has just failed, and fail_for has not passed");
+            return Err(Error::new(ErrorKind::LoadFailed, message));
+        } else if failed_loads >= MAX_FAILED_LOADS {
+            return Err(Error::new(
+                ErrorKind::LoadFailed,
+                format!("two loads of {key:?} failed while this reader waited"),
+            ));
+        }
+        match news.report {
+            Some(Ok(view)) => self.wait_if_loading(&view),
+            Some(Err(error)) => self.ride_out(error).map(|()| None),
+            None => Ok(None),
+        }
+    }
+
+    /// How many loads have failed since the search began.
+    fn count_failed_loads(&mut self, news: &News) -> u64 {
+        let mut progress = self.search.progress.lock();
+        progress.failed_loads += news.unrecorded_failures - self.unrecorded_failures;
+        self.unrecorded_failures = news.unrecorded_failures;
+        progress.failures = progress.failures.or(news.earlier_failures);
+        if let Some(Ok(view)) = &news.report
+            && let Some(failures) = view.failures
+        {
+            progress.failed_loads += progress.failures.replace(failures).map_or(0, |earlier| failures.since(earlier));
+        }
+        progress.failed_loads
+    }
+
+    fn wait_if_loading(&mut self, view: &View) -> Result<Option<Verdict>> {
+        let search = self.search;
+        let Some(loader) = view.loader else { return Ok(None) };
+        if EnclosingLoads::current().contains(loader) {
+            let key = user_key(search.name());
+            return Err(Error::invalid(format!("the load of {key:?} reads its own key, and would wait for itself")));
+        }
+        search.progress.lock().has_waited = true;
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Ok(Some(Verdict::TimeUp));
+        }
+        match &mut self.waiting {
+            Some(waiting) => waiting.outage_since = None,
+            None => {
+                let watcher = search.handle.engine.watch(&search.spec, search.context.options.max_waiters)?;
+                self.waiting = Some(Waiting { _watcher: watcher, outage_since: None });
+            }
+        }
+        Ok(None)
+    }
+
+    /// A reader that waits for a load outlasts an outage, as a waiter for a lock does. Any other is given the error.
+    fn ride_out(&mut self, error: Error) -> Result<()> {
+        let Some(waiting) = self.waiting.as_mut().filter(|_| error.is_transient()) else { return Err(error) };
+        let has_lasted = waiting.outage_since.get_or_insert_with(Instant::now).elapsed();
+        if has_lasted < self.search.handle.engine.settings.outage_limit { Ok(()) } else { Err(error) }
+    }
 }

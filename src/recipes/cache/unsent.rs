@@ -1,21 +1,34 @@
-//! The invalidations that did not reach Redis. The client sends them when it is back, and before it reads their keys.
+//! The invalidations that did not reach Redis. The client sends them when it is back, and before it reads their keys or tags.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, TryFutureExt, join_all};
 use parking_lot::RwLock;
 use tokio::time::sleep;
 
+use super::names::Named;
+use super::steps::{Invalidate, StampAction, StampStep};
 use crate::base::backoff::MAX_RETRY_PAUSE;
 use crate::base::error::Result;
 use crate::engine::Engine;
 use crate::recipes::handle::RecordHandle;
-use crate::store::RecordKey;
+use crate::store::{Pending, RecordKey, RecordStore};
 
 pub(super) const MAX_UNSENT: usize = 100_000;
 const SENT_AT_ONCE: usize = 64;
+
+/// Sends the invalidation of whatever the record is: a value, a tag or a family. For a family's mark, it sets that.
+pub(super) fn send_invalidation(engine: &Engine, records: &dyn RecordStore, key: &RecordKey) -> Pending<()> {
+    let action = match Named::by(&key.name) {
+        Named::Value => return records.run(key, &Invalidate::Key),
+        Named::Tag | Named::Family => StampAction::Replace,
+        Named::Mark => StampAction::Mark,
+    };
+    let random = engine.random.0.lock().u64(..);
+    records.run(key, &StampStep { action, random }).map_ok(drop).boxed()
+}
 
 #[derive(Default)]
 pub(super) struct UnsentInvalidations(RwLock<State>);
@@ -44,6 +57,10 @@ impl UnsentInvalidations {
         true
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.read().names.is_empty()
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.0.read().names.contains_key(name)
     }
@@ -60,7 +77,7 @@ impl UnsentInvalidations {
         let Some(number) = self.0.read().names.get(&handle.key.name).copied() else {
             return Ok(());
         };
-        handle.retry(0, |records| records.invalidate(&handle.key)).await?;
+        handle.retry(0, |records| send_invalidation(&handle.engine, records, &handle.key)).await?;
         self.settle(&handle.key.name, number);
         Ok(())
     }
@@ -80,7 +97,7 @@ impl UnsentInvalidations {
         let mut next = self.next_after("");
         while let Some((last, _)) = next.last() {
             let send = |(name, _): &(Arc<str>, u64)| {
-                records.invalidate(&RecordKey::new(&engine.settings.prefix, name.clone()))
+                send_invalidation(&engine, records, &RecordKey::new(&engine.settings.prefix, name.clone()))
             };
             let outcomes = join_all(next.iter().map(send)).await;
             let ended = next

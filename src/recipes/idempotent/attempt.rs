@@ -7,12 +7,13 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Idempotent;
+use super::claim::{self, Asked, Claim, Terms, Unstarted};
+use super::steps::ClaimRecord;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::{limits, telemetry};
 use crate::handles::guard::Guard;
 use crate::handles::lease::Lease;
-use crate::recipes::claims::{self, Asked, Claim, Terms, Unstarted};
-use crate::recipes::handle::{Reading, RecordHandle};
+use crate::recipes::handle::RecordHandle;
 use crate::recipes::waiter::{RecordWaiter, WaitState};
 use crate::store::{Fingerprint, Record, Snapshot};
 
@@ -66,14 +67,17 @@ impl Idempotent {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
         let spec = handle.mutex(None, self.policy.lock_options(&handle.engine.settings))?;
-        let claim = Some(Record::Claimed { fingerprint: self.fingerprint });
-        let replaces = claim.clone().filter(|_| self.policy.reruns_if_interrupted);
-        let terms = Terms { keep_for: self.policy.keep_for + spec.ttl, spec, claim, replaces };
-        let claimed = match claims::get_or_claim(&handle, &terms).await? {
+        let claim = ClaimRecord {
+            fingerprint: self.fingerprint,
+            keep_for: self.policy.keep_for + spec.ttl,
+            replaces_interrupted: self.policy.reruns_if_interrupted,
+        };
+        let terms = Terms { spec, claim };
+        let claimed = match claim::get_or_claim(&handle, &terms).await? {
             Asked::Claimed(claim) => Ok(claim),
-            Asked::Found(reading) => {
+            Asked::Found(snapshot) => {
                 let handle = handle.sharing_reads(&self.client);
-                Box::pin(self.wait_for_turn(&handle, &terms, reading, is_same_payload)).await?
+                Box::pin(self.wait_for_turn(&handle, &terms, snapshot, is_same_payload)).await?
             }
         };
         Ok(claimed.map_or_else(Begun::Duplicate, |claim| Begun::First(Attempt { submission: self, terms, claim })))
@@ -84,26 +88,26 @@ impl Idempotent {
         &self,
         handle: &RecordHandle,
         terms: &Terms,
-        mut reading: Reading,
+        mut snapshot: Snapshot,
         is_same_payload: IsSamePayload<'_>,
     ) -> Result<Result<Unstarted<Guard>, Duplicate>> {
         let settled = |snapshot: &Snapshot| self.settled(handle, snapshot, is_same_payload);
         let is_claimed = |snapshot: &Snapshot| matches!(snapshot.record, Some(Record::Claimed { .. }));
         // Only an answer to a claim can show an interruption. A plain read is answered during a server's grace too, when the
         // worker may not have put its lock back yet.
-        if is_claimed(&reading.snapshot) && reading.snapshot.holder.is_none() && !self.policy.reruns_if_interrupted {
-            return Ok(Err(settled(&reading.snapshot)?.unwrap_or(Duplicate::Interrupted)));
+        if is_claimed(&snapshot) && snapshot.holder.is_none() && !self.policy.reruns_if_interrupted {
+            return Ok(Err(settled(&snapshot)?.unwrap_or(Duplicate::Interrupted)));
         }
         let deadline = Instant::now().checked_add(self.policy.max_wait.unwrap_or_default());
         let (mut waiter, mut state) = (RecordWaiter::new(handle, &terms.spec, deadline), WaitState::Watching);
         loop {
-            if let Some(duplicate) = settled(&reading.snapshot)? {
+            if let Some(duplicate) = settled(&snapshot)? {
                 return Ok(Err(duplicate));
             }
-            (reading, state) = match state {
-                WaitState::Watching => waiter.next(reading).await?,
+            (snapshot, state) = match state {
+                WaitState::Watching => waiter.next(snapshot).await?,
                 WaitState::TimeUp => return Ok(Err(Duplicate::InProgress)),
-                WaitState::Holding(guard) if is_claimed(&reading.snapshot) && !self.policy.reruns_if_interrupted => {
+                WaitState::Holding(guard) if is_claimed(&snapshot) && !self.policy.reruns_if_interrupted => {
                     // It is awaited, so that a prompt retry does not take this call for the worker.
                     let _ = guard.release().await;
                     return Ok(Err(Duplicate::Interrupted));
@@ -114,12 +118,12 @@ impl Idempotent {
                         snapshot.record.is_none()
                             && snapshot.holder.as_ref().is_some_and(|holder| holder.token == token)
                     };
-                    match claims::claim_as_holder(handle, terms, guard).await? {
+                    match claim::claim_as_holder(handle, terms, guard).await? {
                         Asked::Claimed(claim) => return Ok(Ok(claim)),
-                        Asked::Found(reading) if is_refused_for_nothing(&reading.snapshot) => {
+                        Asked::Found(snapshot) if is_refused_for_nothing(&snapshot) => {
                             return Err(handle.key.unreadable());
                         }
-                        Asked::Found(reading) => (reading, WaitState::TimeUp),
+                        Asked::Found(snapshot) => (snapshot, WaitState::TimeUp),
                     }
                 }
             };
@@ -206,7 +210,7 @@ impl Idempotent {
 /// Work may take longer than its claim would last.
 async fn keep_claim(claim: &Claim, terms: &Terms) -> Infallible {
     loop {
-        sleep(terms.keep_for / 3).await;
+        sleep(terms.claim.keep_for / 3).await;
         Box::pin(claim.extend(terms)).await;
     }
 }

@@ -1,9 +1,11 @@
 //! Idempotent submission: the first runs, and duplicates get its result.
 //!
-//! The key is [claimed](super::claims) before the work starts. So work that is cancelled, panics, times out or dies leaves its
+//! The key is [claimed](claim) before the work starts. So work that is cancelled, panics, times out or dies leaves its
 //! key interrupted, and no duplicate runs it again.
 
 mod attempt;
+mod claim;
+mod ending;
 #[cfg(any(feature = "tower", feature = "cli"))]
 pub(super) mod http_key;
 #[cfg(any(feature = "tower", feature = "cli"))]

@@ -87,7 +87,7 @@ macro_rules! policy_setters {
 
         /// The [TTL](crate::Lock::ttl) of the worker's lock: for how long a key is still in progress after its worker has died,
         /// before it counts as interrupted.
-        pub fn ttl(mut self, ttl: Duration) -> Self {
+        pub fn lock_ttl(mut self, ttl: Duration) -> Self {
             self.policy.ttl = Some(ttl);
             self
         }

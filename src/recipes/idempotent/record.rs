@@ -63,7 +63,7 @@ impl Idempotent {
     pub async fn lookup<V: Value>(&self) -> Result<Option<Recorded<V>>> {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
-        let snapshot = handle.read().await?.snapshot;
+        let snapshot = handle.read().await?;
         let (fingerprint, progress) = match snapshot.record {
             Some(Record::Submitted { fingerprint, result: Some(body) }) => {
                 (Some(fingerprint), Progress::Done(value::decode(&self.key, body)?))
@@ -92,7 +92,7 @@ impl Idempotent {
         else {
             return Err(Error::new(ErrorKind::Conflict, format!("the work for {:?} is running now", self.key)));
         };
-        let had_record = handle.read_as(&guard).await?.snapshot.record.is_some();
+        let had_record = handle.read_as(&guard).await?.record.is_some();
         let id = guard.raw.first.id();
         if had_record && handle.retry(0, |records| records.run(&handle.key, &Forget(id))).await? == Found::Gone {
             return Err(Error::unavailable("the key's lock was lost before its record could be removed"));

@@ -103,7 +103,7 @@ impl Job {
 
     /// The [TTL](crate::Lock::ttl) of the lock that keeps runs from overlapping:
     /// how long a runner that has died still counts as running.
-    pub fn ttl(mut self, ttl: Duration) -> Self {
+    pub fn lock_ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
         self
     }

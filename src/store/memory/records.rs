@@ -10,12 +10,11 @@ use futures_util::future::{self, BoxFuture, FutureExt};
 use super::connection::Connection;
 use super::lock::Holder;
 use super::server::Server;
-use crate::base::encoding::millis_up;
 use crate::base::error::{Error, Result};
 use crate::base::fence::Fence;
 use crate::store::{
-    Backend, ClientId, Commit, Found, GuardId, Key, NewValue, OVERTAKEN, Peeked, Pending, Read, Record, RecordKey,
-    RecordStore, ServerId, Snapshot, Token, Write, Written,
+    Backend, ClientId, Commit, Found, GuardId, Key, Pending, Read, Record, RecordKey, RecordStore, ServerId, Snapshot,
+    Token, Write, Written,
 };
 
 /// By the key of the recipe's lock.
@@ -28,10 +27,8 @@ pub(crate) struct Entry {
     pub(crate) record: Option<Record>,
     /// For a claim: whose it is, and whether it has replaced the claim of work that was interrupted.
     pub(crate) claimant: Option<(Token, bool)>,
-    /// For a cached value: until when nobody is to load it.
-    failed_until: Duration,
     /// For a fenced value: the serial number of each client's latest write under the present fence.
-    writers: BTreeMap<ClientId, u64>,
+    pub(crate) writers: BTreeMap<ClientId, u64>,
     /// For a job: the latest ticks in ms, each with its claim.
     pub(crate) ticks: BTreeMap<u128, Token>,
     /// The latest tick that was dropped. It and all before it count as taken.
@@ -62,14 +59,15 @@ pub(crate) fn holder<'a>(server: &'a mut Server, key: &RecordKey) -> Option<&'a 
     server.lock(&key.lock)?.holders.first_mut()
 }
 
-pub(crate) fn is_guard(holder: &Holder, guard: GuardId) -> bool {
-    holder.hold.token == guard.token && holder.fence == guard.fence
+/// Ends the hold on a record's lock, and hands the lock to nobody.
+pub(crate) fn displace_holder(server: &mut Server, key: &RecordKey) {
+    if let Some(lock) = server.lock(&key.lock) {
+        lock.holders.clear();
+    }
 }
 
-/// Whether the loader holds its lock, and has not been overtaken.
-fn may_store(server: &mut Server, key: &RecordKey, loader: GuardId) -> bool {
-    holder(server, key)
-        .is_some_and(|holder| is_guard(holder, loader) && holder.hold.role.label.as_deref() != Some(OVERTAKEN))
+pub(crate) fn is_guard(holder: &Holder, guard: GuardId) -> bool {
+    holder.hold.token == guard.token && holder.fence == guard.fence
 }
 
 pub(crate) fn store(server: &mut Server, key: &RecordKey, record: Record, keep_for: Duration) -> Found {
@@ -88,9 +86,7 @@ fn no_commits() -> Error {
 }
 
 pub(crate) fn snapshot(server: &mut Server, key: &RecordKey) -> Snapshot {
-    let (now, holder) = (server.now(), holder(server, key).map(|holder| holder.info()));
-    let Entry { record, failed_until, .. } = entry(server, key);
-    Snapshot { now_ms: now.as_millis() as u64, holder, record: record.clone(), has_failed: *failed_until > now }
+    Snapshot { holder: holder(server, key).map(|holder| holder.info()), record: entry(server, key).record.clone() }
 }
 
 impl RecordStore for Connection {
@@ -102,57 +98,8 @@ impl RecordStore for Connection {
         self.run(|server| Ok(Read::Whole(snapshot(server, key))))
     }
 
-    fn peek(&self, key: &RecordKey) -> BoxFuture<'static, Option<Peeked>> {
-        self.peek_many(std::slice::from_ref(key)).map(|mut found| found.pop()?).boxed()
-    }
-
-    fn peek_many(&self, keys: &[RecordKey]) -> BoxFuture<'static, Vec<Option<Peeked>>> {
-        let peeking = self.run(|server| {
-            let now_ms = server.now().as_millis() as u64;
-            Ok(keys.iter().map(|key| Some(Peeked { now_ms, record: entry(server, key).record.clone()? })).collect())
-        });
-        let count = keys.len();
-        peeking.map(move |found| found.unwrap_or_else(|_| vec![None; count])).boxed()
-    }
-
     fn server_of(&self, _: &RecordKey) -> ServerId {
         ServerId::default()
-    }
-
-    fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found> {
-        self.run(|server| {
-            if !may_store(server, key, loader) {
-                return Ok(Found::Gone);
-            } else if value.recalls_copies {
-                server.recall_copies(key);
-            }
-            let fresh_until_ms = server.now().as_millis() as u64 + millis_up(value.fresh_for);
-            Ok(store(server, key, Record::Cached { value: value.body.clone(), fresh_until_ms }, value.keep_for))
-        })
-    }
-
-    fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found> {
-        self.run(|server| {
-            if !may_store(server, key, loader) {
-                return Ok(Found::Gone);
-            }
-            let (until, entry) = (server.now() + span, entry(server, key));
-            entry.failed_until = until;
-            if entry.record.is_none() {
-                entry.deadline = until;
-            }
-            server.announce(key);
-            Ok(Found::Held)
-        })
-    }
-
-    fn invalidate(&self, key: &RecordKey) -> Pending<Found> {
-        self.run(|server| {
-            server.records.0.remove(key.lock.as_str());
-            holder(server, key).into_iter().for_each(|loader| loader.hold.role.label = Some(OVERTAKEN.into()));
-            server.recall_copies(key);
-            Ok(Found::Held)
-        })
     }
 
     fn stamp(

@@ -144,6 +144,16 @@ impl Server {
         reply
     }
 
+    /// Runs a step as if nobody waited for the lock.
+    pub(crate) fn run_ahead_of_queue(&mut self, key: &Key, step: &Step) -> Reply {
+        let waiting = self.lock(key).map(|lock| (std::mem::take(&mut lock.queue), lock.queue_deadline));
+        let reply = self.run(key, step);
+        if let Some(((queue, deadline), (_, lock))) = waiting.zip(self.locks.get_mut(key.as_str())) {
+            (lock.queue, lock.queue_deadline) = (queue, deadline);
+        }
+        reply
+    }
+
     /// The lock at `key` as it is now, unless nobody holds it or waits for it.
     pub(super) fn lock(&mut self, key: &Key) -> Option<&mut Lock> {
         let (_, lock) = self.locks.get_mut(key.as_str())?;
@@ -166,7 +176,7 @@ impl Server {
         holds
     }
 
-    pub(super) fn force_release(&mut self, key: &Key, token: Token) {
+    pub(crate) fn force_release(&mut self, key: &Key, token: Token) {
         self.run(key, &Step::Release(Release::Force(token)));
     }
 
@@ -186,7 +196,7 @@ impl Server {
         self.shared.subscriptions.entry((channel, connection)).or_insert_with(new).subscriber()
     }
 
-    pub(super) fn recall_copies(&self, record: &RecordKey) {
+    pub(crate) fn recall_copies(&self, record: &RecordKey) {
         let listeners = self.shared.listeners(Channel::CachedValues(record.lock.prefix().into()));
         listeners.for_each(|subscription| subscription.deliver_change(Some(&record.name)));
     }

@@ -5,7 +5,7 @@
 #[cfg(feature = "cli")]
 mod discovery;
 mod listing;
-mod peek;
+mod plain_reads;
 pub(crate) mod protocol;
 pub(crate) mod records;
 mod transport;

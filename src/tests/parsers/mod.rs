@@ -26,6 +26,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("reply", stored::reply),
     ("receipt", stored::receipt),
     ("record", stored::record),
+    ("cached", stored::cached),
     ("sale", stored::sale),
     ("json", requests::json),
     ("multipart", requests::multipart),

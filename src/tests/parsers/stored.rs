@@ -126,9 +126,6 @@ pub(super) fn record(input: &[u8]) -> bool {
     let (head, body) = (text(input), Bytes::from("body"));
     let (word, rest) = head.split_once(' ').unwrap_or(("", &head));
     match read_record(&head, Some(body)) {
-        Some(Record::Cached { value, fresh_until_ms }) => {
-            assert_eq!((word, rest.parse()), (value.map_or("missing", |_| "value"), Ok(fresh_until_ms)));
-        }
         Some(Record::Submitted { fingerprint, result }) if word.ends_with("kept") => {
             assert_eq!((word, rest.to_lowercase()), (result.map_or("unkept", |_| "kept"), fingerprint.to_hex()));
         }
@@ -141,6 +138,13 @@ pub(super) fn record(input: &[u8]) -> bool {
         None => return false,
     }
     true
+}
+
+/// The field of one version of a cached key. A bar stands for the end of its first line.
+pub(super) fn cached(input: &[u8]) -> bool {
+    let mut input = input.to_vec();
+    input.iter_mut().find(|byte| **byte == b'|').into_iter().for_each(|bar| *bar = b'\n');
+    crate::recipes::check_cached_field(input.into())
 }
 
 /// The input is tried as a stored cart, and as the first line of a reply that has a stamp.

@@ -138,6 +138,8 @@ async fn large_values_are_not_copied_while_they_wait_to_be_sent() {
     if let Some(args) = child::role("writer") {
         let relay = Relay::start(args[0].parse().unwrap()).unwrap();
         let client = Client::builder(relay.url()).request_timeout(10 * LONG).ttl(10 * LONG).connect().await.unwrap();
+        // This opens the connection for large values.
+        client.cache("other").invalidate().await.unwrap();
         let (value, all_working) = (Bytes::from(vec![7; VALUE]), Arc::new(Barrier::new(2 * KEYS + 1)));
         let (may_finish, mut writes) = (Arc::new(Barrier::new(2 * KEYS + 1)), JoinSet::new());
         let work = || {
@@ -165,6 +167,27 @@ async fn large_values_are_not_copied_while_they_wait_to_be_sent() {
     let _seats = take_seats(Plan::MUTEX).await;
     let server = Server::start().await.unwrap();
     Child::spawn("writer", &[&server.addr().to_string()]).finish_within(secs(120)).await;
+}
+
+#[tokio::test]
+async fn the_memory_for_one_large_value_is_given_back() {
+    if let Some(args) = child::role("reader") {
+        let client = Client::builder(&args[0]).request_timeout(LONG).connect().await.unwrap();
+        let write_and_read = async |key: &str, size: usize| {
+            let work = async |_| Ok::<_, ()>(vec![7u8; size]);
+            for _ in 0..2 {
+                client.cache(key).get_or_load(work).await.unwrap().unwrap();
+                client.idempotent(key).run(work).await.unwrap().unwrap().into_value().unwrap();
+            }
+        };
+        write_and_read("small", 20_000).await;
+        let baseline = HEAP.allocated();
+        write_and_read("large", 16 << 20).await;
+        return eventually("the heap shrinks", async || HEAP.allocated() < baseline + (1 << 20)).await;
+    }
+    let _seats = take_seats(Plan::MUTEX).await;
+    let server = Server::start().await.unwrap();
+    Child::spawn("reader", &[&server.url()]).finish_within(secs(120)).await;
 }
 
 #[tokio::test]

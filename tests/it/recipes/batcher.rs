@@ -132,7 +132,7 @@ async fn a_batch_that_goes_wrong_tells_its_callers_and_the_next_one_runs(store: 
         assert_eq!(answer(submit(&sales, 2)).await.unwrap(), Ok(4));
     }
 
-    let sales = sales.ttl(SHORT_TTL);
+    let sales = sales.lock_ttl(SHORT_TTL);
     let lost = submit(&sales, 3);
     shop.until_batches(7).await;
     let next = submit(&sales, 4);
@@ -157,7 +157,7 @@ async fn beyond_max_pending_an_item_is_refused_at_once(store: Store) {
     for (sales, name, why) in [
         (shop.sales(&client).max_pending(0), "sku", "max_pending must be"),
         (shop.sales(&client).max_batch(0), "sku", "max_batch must be"),
-        (shop.sales(&client).ttl(Duration::ZERO), "sku", "ttl must be"),
+        (shop.sales(&client).lock_ttl(Duration::ZERO), "sku", "ttl must be"),
         (shop.sales(&client), "", "name must be"),
     ] {
         fails_saying(sales.submit(name, 5).await, ErrorKind::InvalidInput, why);
@@ -245,7 +245,7 @@ async fn a_process_that_is_killed_or_paused_in_a_batch_is_overtaken() {
         let sales = connect(&args[0])
             .await
             .batcher(|_, _: Vec<()>, lease| work_for_parent(lease).map(|done| done.map(|it| vec![it])));
-        fails(sales.ttl(SHORT_TTL).submit("sku", ()).await, ErrorKind::OutcomeUnknown);
+        fails(sales.lock_ttl(SHORT_TTL).submit("sku", ()).await, ErrorKind::OutcomeUnknown);
         return;
     }
     let ((server, client), shop) = (start().await, Shop::new(2));

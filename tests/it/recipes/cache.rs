@@ -127,7 +127,7 @@ async fn one_waiter_takes_over_from_a_load_that_fails_panics_or_is_cancelled(sto
     for mishap in MISHAPS {
         let (server, client) = store.start().await;
         // So long that only a release can free it.
-        let load = loading(&client.cache("page").ttl(secs(600))).await;
+        let load = loading(&client.cache("page").lock_ttl(secs(600))).await;
         let clients = [client, connect(&server.url()).await, connect(&server.url()).await];
         let readers: Vec<_> = (0..9).map(|n| reading(clients[n % 3].cache("page"), n.to_string())).collect();
         server.queued(3).await;
@@ -141,7 +141,7 @@ async fn one_waiter_takes_over_from_a_load_that_fails_panics_or_is_cancelled(sto
 #[tokio::test]
 async fn a_killed_or_paused_loader_is_replaced_and_cannot_store() {
     if let Some(args) = child::role("worker") {
-        let cache = connect(&args[0]).await.cache("page").ttl(SHORT_TTL);
+        let cache = connect(&args[0]).await.cache("page").lock_ttl(SHORT_TTL);
         fails(cache.get_or_load(work_for_parent).await, ErrorKind::Lost);
         return;
     }
@@ -160,7 +160,7 @@ async fn a_killed_or_paused_loader_is_replaced_and_cannot_store() {
 
 async fn the_store_refuses_a_loader_that_does_not_know_it_lost_the_lock(store: Store) {
     let (server, client) = store.start().await;
-    let load = loading(&client.cache("page").ttl(secs(600))).await;
+    let load = loading(&client.cache("page").lock_ttl(secs(600))).await;
     server.remove_lock("__redlatch:cache:page").await;
     let other = connect(&server.url()).await.cache("page");
     assert_eq!(get(&other, "new").await, "new");
@@ -220,7 +220,7 @@ async fn the_stale_value_is_served_while_one_caller_refreshes(store: Store) {
     get(&client.cache("page").keep_for(millis(50)).stale_for(secs(600)), "stale").await;
     server.all_released().await;
     sleep(millis(60)).await;
-    let caches = [client.cache("page"), connect(&server.url()).await.cache("page")];
+    let caches = [client, connect(&server.url()).await].map(|client| client.cache("page").stale_for(secs(600)));
 
     let refresh = loading(&caches[0]).await;
     for cache in &caches {
@@ -329,7 +329,7 @@ async fn the_newest_reader_takes_over_from_a_load_that_was_cancelled(store: Stor
 async fn after_an_invalidation_nobody_waits_for_a_load_that_never_ends(store: Store) {
     for (invalidator, reader) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
         let (server, client) = store.start().await;
-        let caches = [client.cache("page").ttl(SHORT_TTL), connect(&server.url()).await.cache("page")];
+        let caches = [client.cache("page").lock_ttl(SHORT_TTL), connect(&server.url()).await.cache("page")];
         let hung = loading(&caches[0]).await;
         let earlier = reading(caches[reader].clone(), "new".into());
         caches[invalidator].invalidate().await.unwrap();
@@ -342,7 +342,7 @@ async fn after_an_invalidation_nobody_waits_for_a_load_that_never_ends(store: St
 
 async fn a_read_that_is_no_longer_polled_holds_up_no_other(store: Store) {
     let (_server, client) = store.start().await;
-    let cache = client.cache("page").ttl(SHORT_TTL);
+    let cache = client.cache("page").lock_ttl(SHORT_TTL);
     let mut kept = Box::pin(cache.get_or_load(never_run));
     assert!(futures_util::FutureExt::now_or_never(&mut kept).is_none());
     assert_eq!(get(&cache, "loaded").await, "loaded");

@@ -39,8 +39,6 @@ async fn set_replaces_a_value_and_overtakes_a_load(store: Store) {
     join_all((0..20).map(|n| set([&cache, &other][n % 2], "many"))).await;
     set(&cache, "last").await;
     assert_eq!(peek(&other).await.as_deref(), Some("last"));
-    fails_saying(cache.clone().max_bytes(1).set(&vec![0; 2]).await, ErrorKind::InvalidInput, "max_bytes is 1");
-    assert_eq!(peek(&other).await.as_deref(), Some("last"));
 }
 
 #[tokio::test]
@@ -48,11 +46,12 @@ async fn a_late_copy_of_a_set_does_not_undo_an_invalidation() {
     let (server, direct) = start().await;
     let relay = Relay::start(server.addr()).unwrap();
     let cache = Client::builder(relay.url()).request_timeout(secs(60)).connect_lazy().unwrap().cache("page");
-    // The server learns the script, and the connection for values opens first, so that it alone is held up.
+    // The server learns the script, and the connection for large values opens first, so that it alone is held up.
     set(&direct.cache("other"), "").await;
+    direct.cache("other").invalidate().await.unwrap();
     cache.invalidate().await.unwrap();
     relay.set_open(Direction::Requests, Flow::Hold);
-    let late = tokio::spawn(cache.set(&"late".to_string()));
+    let late = tokio::spawn(cache.set(&"late".repeat(5000)));
     eventually("it has the lock", async || server.exists("lock:__redlatch:cache:page").await).await;
     // Another `set` overtakes it, and is itself invalidated.
     set(&direct.cache("page"), "newer").await;

@@ -76,7 +76,7 @@ async fn a_value_that_changes_during_a_failing_load_does_not_cover_it(store: Sto
 
 async fn a_load_that_takes_too_long_is_dropped_and_another_caller_loads(store: Store) {
     let (server, client) = store.start().await;
-    let hung = loading(&client.cache("page").load_timeout(millis(300)).ttl(HOUR)).await;
+    let hung = loading(&client.cache("page").load_timeout(millis(300)).lock_ttl(HOUR)).await;
     assert_eq!(get(&connect(&server.url()).await.cache("page"), "second").await, "second");
     fails_saying(hung.task.await.unwrap(), ErrorKind::TimedOut, "load_timeout of 300 ms");
     assert!(hung.ending.is_closed());

@@ -57,7 +57,7 @@ async fn with_fail_open_no_page_fails_and_one_load_runs_at_a_time() {
 #[tokio::test(start_paused = true)]
 async fn with_fail_open_a_load_outlasts_its_lease_and_its_waiters_do_not_wait_for_redis() {
     let (memory, client, other) = in_memory().await;
-    let [cache, other] = [client, other].map(|client| client.cache("page").fail_open().ttl(secs(1)));
+    let [cache, other] = [client, other].map(|client| client.cache("page").fail_open().lock_ttl(secs(1)));
     let load = loading(&cache).await;
     let away = async {
         sleep(millis(100)).await;

@@ -55,7 +55,7 @@ async fn the_stored_term_is_the_guards_even_among_the_tasks_of_one_client(store:
 async fn a_leader_that_fails_panics_or_is_cancelled_is_succeeded(store: Store) {
     let (server, client) = store.start().await;
     for mishap in MISHAPS {
-        let candidate = client.election("scheduler").candidate("id").ttl(secs(600));
+        let candidate = client.election("scheduler").candidate("id").lock_ttl(secs(600));
         let office = candidate.campaign().await.unwrap();
         let term = office.fence();
         let leading = Gated::begin(|gate| office.run(|_| gate.work())).await;
@@ -72,7 +72,7 @@ async fn a_leader_that_fails_panics_or_is_cancelled_is_succeeded(store: Store) {
 async fn the_term_rises_past_killed_and_paused_leaders_and_an_empty_restart() {
     if let Some(args) = child::role("worker") {
         let candidate = connect(&args[0]).await.election("scheduler").candidate("child");
-        let office = candidate.ttl(SHORT_TTL).campaign().await.unwrap();
+        let office = candidate.lock_ttl(SHORT_TTL).campaign().await.unwrap();
         fails(office.run(work_for_parent).await, ErrorKind::Lost);
         return;
     }

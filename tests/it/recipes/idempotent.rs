@@ -74,7 +74,7 @@ async fn duplicates_and_other_payloads_are_told_apart_during_and_after_the_work(
 
 async fn after_an_error_one_waiting_duplicate_runs(store: Store) {
     let (server, client) = store.start().await;
-    let form = client.idempotent("form").ttl(secs(600));
+    let form = client.idempotent("form").lock_ttl(secs(600));
     let work = running(&form).await;
     let patient = form.max_wait(Duration::MAX);
     let (a, b, ()) = tokio::join!(submit(&patient, "retry"), submit(&patient, "retry"), async {
@@ -260,8 +260,10 @@ async fn the_first_result_is_stored_by_a_server_that_has_too_many_clients() {
         let (work, result, mut admin) = (running(&form).await, "x".repeat(size), server.connection().await);
         redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec_async(&mut admin).await.unwrap();
         assert!(work.finish(&result).await.unwrap().unwrap() == Ran(result.clone()));
-        let mut stored_size = redis::cmd("HSTRLEN");
-        stored_size.arg("lock:__redlatch:{21505}:idempotent:form").arg("body");
-        eventually("the result is stored", async || stored_size.query_async(&mut admin).await == Ok(size)).await;
+        // A small result is a string, and a large one a hash.
+        let read = "return redis.pcall('HGET', KEYS[1], 'body') == ARGV[1] or string.match(redis.call('GET', KEYS[1]), '\\n(.*)') == ARGV[1]";
+        let mut is_stored = redis::cmd("EVAL");
+        is_stored.arg(read).arg(1).arg("lock:__redlatch:{21505}:idempotent:form").arg(&result);
+        eventually("the result is stored", async || is_stored.query_async(&mut admin).await == Ok(true)).await;
     }
 }

@@ -25,7 +25,7 @@ on_each_store! {
 async fn work_that_panics_or_is_cancelled_does_not_run_again_until_it_is_forgotten(store: Store) {
     for mishap in [Mishap::Panic, Mishap::Cancel] {
         let (server, client) = store.start().await;
-        let form = client.idempotent("form").ttl(secs(600));
+        let form = client.idempotent("form").lock_ttl(secs(600));
         let work = running(&form).await;
         let patient = form.clone().max_wait(Duration::MAX);
         let (waited, ()) =
@@ -71,7 +71,7 @@ async fn work_that_is_never_polled_again_is_interrupted_too() {
 #[tokio::test]
 async fn the_work_of_a_killed_or_paused_worker_does_not_run_again() {
     if let Some(args) = child::role("worker") {
-        let form = connect(&args[0]).await.idempotent("form").ttl(SHORT_TTL);
+        let form = connect(&args[0]).await.idempotent("form").lock_ttl(SHORT_TTL);
         fails(form.run(work_for_parent).await, ErrorKind::Lost);
         return;
     }
@@ -90,7 +90,7 @@ async fn the_work_of_a_killed_or_paused_worker_does_not_run_again() {
 
 async fn a_worker_that_has_lost_its_lock_still_stores_its_result(store: Store) {
     let (server, client) = store.start().await;
-    let form = client.idempotent("form").ttl(secs(600));
+    let form = client.idempotent("form").lock_ttl(secs(600));
     let first = running(&form).await;
     server.remove_lock("__redlatch:idempotent:form").await;
     fails(form.run(never_run).await, ErrorKind::OutcomeUnknown);
@@ -123,7 +123,7 @@ async fn wherever_a_call_is_dropped_its_key_is_interrupted_only_if_its_work_bega
 
 async fn work_that_outlasts_keep_for_is_still_claimed_and_an_interruption_is_kept_for_so_long(store: Store) {
     let (_server, client) = store.start().await;
-    let form = client.idempotent("form").keep_for(secs(1)).ttl(SHORT_TTL).max_wait(PATIENCE);
+    let form = client.idempotent("form").keep_for(secs(1)).lock_ttl(SHORT_TTL).max_wait(PATIENCE);
     let work = running(&form).await;
     sleep(secs(4)).await;
     work.suffer(Mishap::Cancel).await;

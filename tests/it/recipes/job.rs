@@ -56,7 +56,7 @@ async fn five_skewed_replicas_run_each_tick_once_however_short_or_long() {
 async fn a_tick_stays_taken_whatever_becomes_of_its_run_and_runs_never_overlap(store: Store) {
     let (_server, client) = store.start().await;
     for mishap in MISHAPS {
-        let job = client.job(format!("{mishap:?}")).ttl(secs(600));
+        let job = client.job(format!("{mishap:?}")).lock_ttl(secs(600));
         let runner = job.clone();
         let run = Gated::begin(|gate| async move { runner.run_tick(tick(1), |_| gate.work()).await }).await;
         assert!(!runs(&job, 2).await, "it overlaps");
@@ -69,7 +69,7 @@ async fn a_tick_stays_taken_whatever_becomes_of_its_run_and_runs_never_overlap(s
 #[tokio::test]
 async fn a_killed_or_paused_runner_keeps_its_tick_but_not_the_job() {
     if let Some(args) = child::role("worker") {
-        let job = connect(&args[0]).await.job("report").ttl(SHORT_TTL);
+        let job = connect(&args[0]).await.job("report").lock_ttl(SHORT_TTL);
         fails(job.run_tick(tick(1), work_for_parent).await, ErrorKind::Lost);
         return;
     }

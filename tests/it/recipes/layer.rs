@@ -169,7 +169,7 @@ async fn without_redis_the_answer_is_503_and_the_handler_does_not_run() {
 
 #[tokio::test]
 async fn a_handler_that_loses_its_lease_is_stopped() {
-    let app = App::start(|layer| layer.ttl(SHORT_TTL)).await;
+    let app = App::start(|layer| layer.lock_ttl(SHORT_TTL)).await;
     let connection = http::send(app.address, "POST /orders", &ADA, "wait").await;
     app.has_run(1).await;
     app.server.run(&["FLUSHALL"]).await;
@@ -194,7 +194,7 @@ async fn a_failure_is_replayed_unless_keep_if_frees_the_key_and_a_panic_never_fr
         let again = app.post(&ADA, "fail").await;
         assert_eq!((again.status, &*again.body), (502, second));
     }
-    let app = App::start(|layer| layer.ttl(secs(600))).await;
+    let app = App::start(|layer| layer.lock_ttl(secs(600))).await;
     let _connection = http::send(app.address, "POST /orders", &ADA, "panic").await;
     app.has_run(1).await;
     let again = app.settled("panic").await;
@@ -252,8 +252,8 @@ async fn a_cookie_is_neither_stored_nor_replayed() {
     assert!(app.post(&ADA, "").await.head.contains("s3cret"));
     let repeat = app.post(&ADA, "").await;
     assert!(repeat.is_replay() && !repeat.head.contains("set-cookie"), "{repeat:?}");
-    let stored: String = app.server.query(&["HGET", &app.server.keys("*}:http:*").await[0], "body"]).await;
-    assert!(stored.starts_with("201") && !stored.contains("s3cret"), "{stored}");
+    let stored: String = app.server.query(&["GET", &app.server.keys("*}:http:*").await[0]]).await;
+    assert!(stored.contains("\n201") && !stored.contains("s3cret"), "{stored}");
 }
 
 #[tokio::test]

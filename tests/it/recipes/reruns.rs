@@ -51,7 +51,7 @@ async fn interrupted_work_runs_again_only_for_a_caller_that_asks_and_has_its_pay
 
 async fn a_waiting_duplicate_runs_interrupted_work_again(store: Store) {
     let (server, client) = store.start().await;
-    let form = client.idempotent("form").ttl(secs(600)).rerun_if_interrupted().max_wait(Duration::MAX);
+    let form = client.idempotent("form").lock_ttl(secs(600)).rerun_if_interrupted().max_wait(Duration::MAX);
     let work = running(&form).await;
     let (a, b, ()) = tokio::join!(submit(&form, "again"), submit(&form, "again"), async {
         server.queued(2).await;
@@ -63,7 +63,7 @@ async fn a_waiting_duplicate_runs_interrupted_work_again(store: Store) {
 
 async fn a_worker_whose_work_is_being_run_again_cannot_store(store: Store) {
     let (server, client) = store.start().await;
-    let form = client.idempotent("form").ttl(secs(600)).rerun_if_interrupted();
+    let form = client.idempotent("form").lock_ttl(secs(600)).rerun_if_interrupted();
     let first = running(&form).await;
     server.remove_lock("__redlatch:idempotent:form").await;
     let second = running(&form).await;

@@ -27,24 +27,27 @@ async fn fields(server: &Server, pattern: &str) -> HashMap<String, String> {
 }
 
 #[tokio::test]
-async fn one_text_names_a_different_thing_in_each_recipe_in_format_version_1() {
+async fn one_text_names_a_different_thing_in_each_recipe_in_the_documented_format() {
     let (server, client) = start().await;
     let mut listener = redis::Client::open(server.url()).unwrap().get_async_pubsub().await.unwrap();
     listener.psubscribe("*}:*:k").await.unwrap();
     let guard = client.mutex("k").lock().await.unwrap();
     let _office = client.election("k").candidate("id").campaign().await.unwrap();
     assert_eq!(get(&client.cache("k"), "page").await, "page");
-    assert_eq!(submit(&client.idempotent("k").fingerprint("abc"), "order").await, Ran("order".into()));
+    assert_eq!(
+        submit(&client.idempotent("k").lock_ttl(secs(600)).fingerprint("abc"), "order").await,
+        Ran("order".into())
+    );
     assert!(runs(&client.job("k"), 7).await);
     client.fenced("k").write(fence(5), &"data".to_string()).await.unwrap();
     guard.commit(sale()).await.unwrap();
 
     assert_eq!(fields(&server, "lock:__redlatch:{*}:commit:*").await["head"], "rl1 done -1");
     let cached = fields(&server, "lock:__redlatch:{*}:cache:k").await;
-    assert!(cached["head"].strip_prefix("rl1 value ").unwrap().parse::<u64>().is_ok());
-    assert_eq!(cached["body"], "page");
-    let kept = fields(&server, "lock:__redlatch:{*}:idempotent:k").await;
-    assert_eq!((&*kept["head"], &*kept["body"]), (&*format!("rl1 done {SHA256_OF_ABC}"), "order"));
+    assert_eq!((cached.len(), &*cached["failed"]), (2, "rl1 0"));
+    assert!(cached["v0"].starts_with("rl2 ") && cached["v0"].ends_with(" value 0 4\npage"), "{cached:?}");
+    let kept: String = server.query(&["GET", &only_key(&server, "lock:__redlatch:{*}:idempotent:k").await]).await;
+    assert_eq!(kept, format!("rl1 done {SHA256_OF_ABC}\norder"));
     assert_eq!(fields(&server, "lock:__redlatch:{*}:fenced:k").await["head"], "rl1 0000000000000005");
     let job = only_key(&server, "lock:__redlatch:{*}:job:k").await;
     assert_eq!(slot_of(&job), slot_of("lock:__redlatch:job:k"));
@@ -74,8 +77,15 @@ async fn a_record_of_another_version_is_refused() {
     let (server, client) = start().await;
     assert_eq!(submit(&client.idempotent("k"), "order").await, Ran("order".into()));
     let record = only_key(&server, "*}:idempotent:k").await;
-    server.run(&["HSET", &record, "head", "rl2 kept"]).await;
-    fails_saying(client.idempotent("k").run(never_run).await, ErrorKind::Protocol, "format version 1");
+    for planted in [&["SET", &record, "rl9 done\n"][..], &["HSET", &record, "head", "rl9 kept"]] {
+        server.run(&["DEL", &record]).await;
+        server.run(planted).await;
+        fails_saying(
+            client.idempotent("k").run(never_run).await,
+            ErrorKind::Protocol,
+            "not in a format that this version reads",
+        );
+    }
 }
 
 #[tokio::test]
@@ -90,14 +100,14 @@ async fn bad_keys_and_options_are_refused_by_name() {
         (cache().keep_missing_for(Duration::MAX), "keep_missing_for must be"),
         (cache().jitter(f64::NAN), "jitter must be 0 to 1"),
         (cache().max_bytes(usize::MAX), "max_bytes must be"),
-        (cache().ttl(Duration::ZERO), "ttl must be"),
+        (cache().lock_ttl(Duration::ZERO), "ttl must be"),
     ] {
         fails_saying(cache.get_or_load(never_run).await, ErrorKind::InvalidInput, why);
     }
     for (refused, why) in [
         (client.idempotent("").run(never_run).await.map(drop), "the idempotent key"),
         (client.idempotent("k").keep_for(Duration::MAX).run(never_run).await.map(drop), "keep_for"),
-        (client.job("k").ttl(Duration::ZERO).run_tick(UNIX_EPOCH, never_run).await.map(drop), "ttl"),
+        (client.job("k").lock_ttl(Duration::ZERO).run_tick(UNIX_EPOCH, never_run).await.map(drop), "ttl"),
         (client.election("k").candidate("").campaign().await.map(drop), "a candidate's id"),
         (client.fenced("k").max_bytes(1).write(fence(1), &vec![0; 2]).await, "max_bytes is 1"),
     ] {

@@ -56,8 +56,11 @@ impl Running {
 
     /// Waits until `count` waiters stand in the queue of a lock.
     pub(super) async fn queued(&self, count: usize) {
-        let has_them = async || self.observer.list("*").await.unwrap().iter().any(|lock| lock.waiters.len() == count);
-        eventually("the waiters are queued", has_them).await;
+        eventually("the waiters are queued", async || self.has_queued(count).await).await;
+    }
+
+    pub(super) async fn has_queued(&self, count: usize) -> bool {
+        self.observer.list("*").await.unwrap().iter().any(|lock| lock.waiters.len() == count)
     }
 
     pub(super) async fn all_released(&self) {

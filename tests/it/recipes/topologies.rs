@@ -61,6 +61,17 @@ async fn keeps_records(a: &Client, b: &Client) {
         assert!(b.idempotent(key).forget().await.unwrap());
         assert_eq!(submit(&a.idempotent(key), "anew").await, Ran("anew".into()));
     }
+    for key in KEYS {
+        let [page, other] = [a, b].map(|client| client.cache(key).key("part").tags(KEYS).version(2));
+        assert_eq!((&*get(&page, "tagged").await, &*get(&other, "wrong").await), ("tagged", "tagged"));
+        b.invalidate_tag(key).await.unwrap();
+        assert_eq!((&*get(&page, "again").await, &*get(&other, "wrong").await), ("again", "again"));
+        b.cache(key).key("part").clear().await.unwrap();
+        assert_eq!(page.get::<String>().await.unwrap(), None);
+        get(&page.key(1), "member").await;
+        b.cache(key).key("part").clear().await.unwrap();
+        assert_eq!(page.key(1).get::<String>().await.unwrap(), None);
+    }
     let loaded =
         |keys: Vec<String>| async { Ok::<_, Infallible>(keys.into_iter().map(|key| (key.clone(), key)).collect()) };
     let keys = || KEYS.into_iter().chain(["new", "{new}"]);

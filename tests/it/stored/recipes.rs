@@ -31,13 +31,42 @@ async fn a_cached_value_is_a_hit() {
 }
 
 #[tokio::test]
+async fn a_cached_value_is_a_hit_for_its_family_until_that_is_cleared() {
+    let old = Planted::start(&[]).await;
+    let products = old.client.cache("product");
+    old.client.cache("product:1").set(&String::new()).await.unwrap();
+    let key = old.server.keys("*}:cache:product:1").await.remove(0);
+    old.add(&[&["DEL", &key], &["HSET", &key, "head", "rl1 value <in-1h>", "body", "a page"]]).await;
+    assert_eq!(products.key(1).get_or_load(never_runs).await.unwrap().unwrap(), "a page");
+    products.clear().await.unwrap();
+    assert_eq!(products.key(1).get::<String>().await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn the_changes_of_an_old_client_reach_every_version() {
+    let old = Planted::start(&[&["HSET", PAGE, "head", "rl1 value <in-1h>", "body", "a page"]]).await;
+    let (plain, second) = (old.client.cache("page"), old.client.cache("page").version(2));
+    second.get_or_load(|_| gives("second")).await.unwrap().unwrap();
+    assert_eq!(old.server.query::<String>(&["HGET", PAGE, "body"]).await, "a page", "the old client keeps its hits");
+    assert_eq!(second.get::<String>().await.unwrap().unwrap(), "second");
+
+    // This is how it invalidates. The next store must not bring the second version back.
+    old.add(&[&["HDEL", PAGE, "body", "failed"], &["HSET", PAGE, "head", "rl1 void", "body", ""]]).await;
+    assert_eq!(plain.get_or_load(|_| gives("new")).await.unwrap().unwrap(), "new");
+    assert_eq!(second.get::<String>().await.unwrap(), None);
+}
+
+#[tokio::test]
 async fn a_stale_value_is_served_while_an_old_client_loads() {
     let old = Planted::start(&[
         &["HSET", PAGE, "head", "rl1 value <1h-ago>", "body", "a stale page"],
         &["SET", "lock:__redlatch:cache:page", "rl1 1700000000000001 <old>:1 mutex - 1 1 - 4121 web-1 "],
     ])
     .await;
-    assert_eq!(old.client.cache("page").get_or_load(never_runs).await.unwrap().unwrap(), "a stale page");
+    assert_eq!(
+        old.client.cache("page").stale_for(hours(2)).get_or_load(never_runs).await.unwrap().unwrap(),
+        "a stale page"
+    );
 }
 
 #[tokio::test]

@@ -240,3 +240,21 @@ async fn a_sale_has_spans_and_a_consumer_that_fails_is_logged() {
     log.expect(&[r#"redlatch.events{name="noon" consumer="orders" events=1 outcome="failed"}"#]).await;
     assert_eq!(log.count(&["WARN", "events were not consumed", "no database"]), 1);
 }
+
+#[tokio::test]
+async fn a_key_that_may_be_a_secret_is_shown_only_up_to_its_first_colon() {
+    let (log, _capture) = Log::capture();
+    let server = Server::start().await.unwrap();
+    let client = Client::builder(server.url()).request_timeout(millis(500)).connect().await.unwrap();
+    let work = async |_| Ok::<_, io::Error>(String::new());
+    client.idempotent("hunter2").run(work).await.unwrap().unwrap().into_value().unwrap();
+    // The warning about this record has an error that names its key.
+    client.cache("token:hunter2").set(&String::new()).await.unwrap();
+    server.run(&["HSET", &server.keys("*}:cache:token:*").await[0], "failed", "", "head", "nonsense"]).await;
+    client.cache("token:hunter2").fail_open().get_or_load(work).await.unwrap().unwrap();
+    server.pause().await.unwrap();
+    client.cache("session:hunter2").fail_open().get_or_load(work).await.unwrap().unwrap();
+    assert!(!log.text().contains("hunter2"), "{}", log.text());
+    log.expect(&["WARN", "cache:session:#"]).await;
+    log.expect(&["WARN", "cache:token:#", "is not in"]).await;
+}

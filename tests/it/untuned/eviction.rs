@@ -183,8 +183,10 @@ async fn the_cache_leaves_room_on_a_server_that_does_not_evict() {
     client.stock("sku").create(100).await.unwrap();
     flood(&deployment, &client).await;
     let look_up = async |number| {
-        let missing =
-            client.cache(format!("user-{number}")).get_or_load_optional(|_| async { Ok::<_, Infallible>(None) }).await;
+        let missing = client
+            .cache(format!("user-{number}"))
+            .get_or_load_optional(|_| async { Ok::<Option<String>, Infallible>(None) })
+            .await;
         assert_eq!(missing.unwrap().unwrap(), None::<String>);
     };
     stream::iter(0..10_000).for_each_concurrent(32, look_up).await;

@@ -14,6 +14,7 @@ pub mod rewriter;
 mod rival;
 mod skip;
 mod slot_move;
+mod slow_link;
 mod wait;
 
 pub use authority::{ANY_CLIENT, Authority, Secure};
@@ -27,4 +28,5 @@ pub use redlatch::testing::{Port, ProcessGroup};
 pub use rival::assert_notices_release;
 pub use skip::skip;
 pub use slot_move::SlotMove;
+pub use slow_link::SlowLink;
 pub use wait::{PATIENCE, eventually, eventually_within, millis, secs, soon, within};

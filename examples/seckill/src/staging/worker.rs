@@ -27,8 +27,8 @@ pub async fn run(way: &str, index: u32, dir: &Path) -> Result<()> {
     // Named after this sale's directory, so that two sales on one Redis do not meet.
     let product = format!("stock:{}", dir.display());
     let (lock, own_dir) = (client.mutex(&product).ttl(TTL), dir.to_owned());
-    let sales =
-        batch::sales(&client, Shop::open(&dir.join(DATABASE))?, move |sold| check_out(sold, own_dir.clone())).ttl(TTL);
+    let sales = batch::sales(&client, Shop::open(&dir.join(DATABASE))?, move |sold| check_out(sold, own_dir.clone()))
+        .lock_ttl(TTL);
     let check_out = async || check_out(shop.sold()?, dir.into()).await;
     wait_for_the_start().await?;
 

@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use redis::{RedisWrite, ToRedisArgs};
-
 use super::slot::Slot;
 use crate::base::limits::RESERVED;
 use crate::store::{ClientId, Key};
@@ -32,17 +30,9 @@ impl<'a> Keys<'a> {
         self.slot
     }
 
-    /// Writes `<prefix>__redlatch:{<tag>}:<rest>`, a name in the lock's slot.
+    /// Writes the name of a helper key in the lock's slot.
     pub(crate) fn write_helper(self, out: &mut impl Write, rest: &[&str]) {
-        let mut tag = itoa::Buffer::new();
-        // It only ever writes to memory. The parts of a known length are copied fastest one by one.
-        let mut write = |part: &str| drop(out.write_all(part.as_bytes()));
-        write(self.key.prefix());
-        write(RESERVED);
-        write(":{");
-        write(tag.format(self.slot.tag()));
-        write("}:");
-        rest.iter().for_each(|part| write(part));
+        write_helper(out, self.key.prefix(), self.slot, rest);
     }
 
     pub(crate) fn helper(self, rest: &[&str]) -> String {
@@ -76,13 +66,17 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// The name of a helper key, as the argument of a plain command.
-pub(crate) struct HelperName<'a>(pub(crate) Keys<'a>, pub(crate) &'a str);
-
-impl ToRedisArgs for HelperName<'_> {
-    fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
-        self.0.write_helper(&mut out.writer_for_next_arg(), &[self.1]);
-    }
+/// Writes `<prefix>__redlatch:{<tag>}:<rest>`, a name in this slot.
+pub(crate) fn write_helper(out: &mut impl Write, prefix: &str, slot: Slot, rest: &[&str]) {
+    let mut tag = itoa::Buffer::new();
+    // It only ever writes to memory. The parts of a known length are copied fastest one by one.
+    let mut write = |part: &str| drop(out.write_all(part.as_bytes()));
+    write(prefix);
+    write(RESERVED);
+    write(":{");
+    write(tag.format(slot.tag()));
+    write("}:");
+    rest.iter().for_each(|part| write(part));
 }
 
 /// How the name of every helper key begins, a record's included. No lock's name begins so.

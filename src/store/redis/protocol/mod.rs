@@ -5,6 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod call;
 pub(crate) mod hold;
 pub(crate) mod keys;
+pub(crate) mod reads;
 pub(crate) mod record_scripts;
 pub(crate) mod reply;
 pub(crate) mod script;

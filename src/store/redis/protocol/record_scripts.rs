@@ -14,23 +14,8 @@ macro_rules! script_on_a_lock {
     };
 }
 
-pub(crate) static READ: Script = script_on_a_lock!("lock/lib/master", "recipes/lib/snapshot", "recipes/read");
-pub(crate) static CACHE_STORE: Script = script_on_a_lock!(
-    "lock/lib/info",
-    "recipes/lib/room",
-    "recipes/lib/record",
-    "recipes/lib/announce",
-    "recipes/cache_store"
-);
-pub(crate) static CACHE_INVALIDATE: Script =
-    script_on_a_lock!("recipes/lib/record", "recipes/lib/announce", "recipes/cache_invalidate");
-pub(crate) static CACHE_FAIL: Script = script_on_a_lock!(
-    "lock/lib/info",
-    "recipes/lib/room",
-    "recipes/lib/record",
-    "recipes/lib/announce",
-    "recipes/cache_fail"
-);
+pub(crate) static READ: Script =
+    script_on_a_lock!("lock/lib/master", "recipes/lib/compact", "recipes/lib/snapshot", "recipes/read");
 pub(crate) static ELECTED: Script = Script::new(lua!("recipes/lib/announce", "recipes/elected"));
 pub(crate) static FENCED: Script = script!("recipes/lib/keep", "recipes/fenced");
 pub(crate) static COMMIT: Script = Script::knowing_server(concat!(

@@ -39,6 +39,16 @@ impl Slot {
     }
 
     /// The slot at this place, counting on from the last to the first.
+    /// The slots of keys that all begin with these parts. Their share of the checksum is worked out once.
+    pub(crate) fn of_keys_after<const PARTS: usize>(start: [&str; PARTS]) -> impl Fn(&str) -> Self {
+        let has_brace = start.iter().any(|part| part.contains('{'));
+        let sum = start.iter().fold(XMODEM::init(), |sum, part| XMODEM::update(sum, part.as_bytes()));
+        move |rest| match has_brace || rest.as_bytes().contains(&b'{') {
+            true => Self::of(&(start.concat() + rest)),
+            false => Self(XMODEM::get(XMODEM::update(sum, rest.as_bytes())) % SLOTS as u16),
+        }
+    }
+
     pub(crate) fn at(index: usize) -> Self {
         Self((index % SLOTS) as u16)
     }

@@ -13,24 +13,25 @@ use futures_util::future::{BoxFuture, FutureExt};
 
 use self::commit::check_keys;
 pub(crate) use self::commit::read_commit;
-pub(crate) use self::snapshot::{read_record, read_snapshot, write_head};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::snapshot::read_record;
+pub(crate) use self::snapshot::{read_holder, read_snapshot, write_head};
+use super::Redis;
 use super::protocol::call::Call;
-use super::protocol::keys::{Keys, copies_channel};
+use super::protocol::keys::Keys;
 use super::protocol::script::Script;
 use super::protocol::slot::Slot;
 use super::protocol::{record_scripts as scripts, reply};
 use super::transport::{Lane, Rank, Reply, Request};
-use super::{Redis, peek};
 use crate::base::error::Result;
 use crate::base::fence::Fence;
 use crate::store::{
-    Backend, Commit, Found, GuardId, Key, NewValue, Peeked, Pending, Read, RecordKey, RecordStore, ServerId, Token,
+    Backend, Commit, FIRST_READ_BYTES, Found, GuardId, Key, Pending, Read, RecordKey, RecordStore, ServerId, Token,
     Write, Written, extra_time_for,
 };
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
 pub(crate) const MAX_SHARED_RESULT: usize = 16 << 10;
-static NO_BODY: Bytes = Bytes::new();
 
 pub(super) fn name_of(key: &RecordKey) -> String {
     Keys::of(&key.lock).helper(&[&key.name])
@@ -46,11 +47,6 @@ pub(crate) fn as_holder(call: Call, guard: GuardId) -> Call {
     call.arg_with(|out| guard.token.write(out)).number(guard.fence.get())
 }
 
-/// Adds the arguments with which a script tells clients to drop their copies of a cached value.
-fn recalling(call: Call, key: &RecordKey) -> Call {
-    call.arg(copies_channel(key.lock.prefix())).arg(&*key.name)
-}
-
 /// The field of a fenced value that orders one client's writes, and what this write puts there.
 fn writer_field(token: Token) -> [String; 2] {
     [format!("by:{}", token.client), format!("rl1 {:016}", token.serial)]
@@ -62,8 +58,21 @@ pub(crate) fn found(reply: Reply) -> Result<Found> {
 
 impl Redis {
     /// Adds the arguments with which a script wakes the record's subscribers.
-    pub(super) fn announcing(&self, call: Call, key: &RecordKey) -> Call {
+    pub(crate) fn announcing(&self, call: Call, key: &RecordKey) -> Call {
         call.arg(if self.transport.is_sharded() { "shard" } else { "plain" }).arg(name_of(key))
+    }
+
+    /// Sends a read whose reply has up to `max_bytes` of values, on a connection where they cannot delay a renewal.
+    pub(crate) fn send_read<T: 'static>(
+        &self,
+        call: Call,
+        max_bytes: usize,
+        read: impl FnOnce(Reply) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let mut request = Request::script(call).on(Lane::Bulk).with_extra_time(extra_time_for(max_bytes));
+        // A first read is mostly of a small value. A later one knows the size.
+        request.reply_bytes = if max_bytes > FIRST_READ_BYTES { max_bytes } else { max_bytes / 32 };
+        self.submit(request, read)
     }
 
     /// Sends a write that carries `bytes` of values, on a connection where they cannot delay a renewal.
@@ -91,42 +100,13 @@ impl RecordStore for Redis {
 
     fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
         let (call, key) = (call(&scripts::READ, key).number(max_bytes), key.clone());
-        let mut request = Request::script(call).on(Lane::Bulk).with_extra_time(extra_time_for(max_bytes));
-        // Most values are far smaller than they may be.
-        request.reply_bytes = max_bytes / 32;
-        let read = move |reply: Reply| read_snapshot(reply.value, max_bytes).ok_or_else(|| key.unreadable());
-        self.transport.submit(request).map(move |reply| read(reply?)).boxed()
-    }
-
-    fn peek(&self, key: &RecordKey) -> BoxFuture<'static, Option<Peeked>> {
-        peek::one(&self.transport, key)
-    }
-
-    fn peek_many(&self, keys: &[RecordKey]) -> BoxFuture<'static, Vec<Option<Peeked>>> {
-        peek::many(&self.transport, keys)
+        self.send_read(call, max_bytes, move |reply| {
+            read_snapshot(reply.value, max_bytes).ok_or_else(|| key.unreadable())
+        })
     }
 
     fn server_of(&self, key: &RecordKey) -> ServerId {
         self.transport.server_of(Keys::of(&key.lock).slot())
-    }
-
-    fn store_value(&self, key: &RecordKey, loader: GuardId, value: &NewValue) -> Pending<Found> {
-        let (word, body) = value.body.as_ref().map_or(("missing", &NO_BODY), |bytes| ("value", bytes));
-        let call = as_holder(self.announcing(call(&scripts::CACHE_STORE, key), key), loader);
-        let call = call.arg(word).millis(value.fresh_for).millis(value.keep_for).value(body);
-        // A loaded value that a failover loses is only loaded again.
-        let request =
-            if value.recalls_copies { Request::confirmed(recalling(call, key)) } else { Request::script(call) };
-        self.send_write(request, body.len(), found)
-    }
-
-    fn note_failure(&self, key: &RecordKey, loader: GuardId, span: Duration) -> Pending<Found> {
-        let call = as_holder(self.announcing(call(&scripts::CACHE_FAIL, key), key), loader).millis(span);
-        self.send_write(Request::script(call), 0, found)
-    }
-
-    fn invalidate(&self, key: &RecordKey) -> Pending<Found> {
-        self.send_write(Request::confirmed(recalling(call(&scripts::CACHE_INVALIDATE, key), key)), 0, found)
     }
 
     fn stamp(

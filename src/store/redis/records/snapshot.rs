@@ -5,32 +5,34 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 
 use crate::store::redis::protocol::hold;
-use crate::store::{Fingerprint, Read, Record, Snapshot};
+use crate::store::{Fingerprint, HoldInfo, Read, Record, Snapshot};
 
-/// As `lua/recipes/lib/snapshot.lua` gives it: the time, the lock's value, the head, the size of the body, the body, and the failure.
-type RawSnapshot = (u64, Option<String>, Option<String>, usize, Option<Vec<u8>>, Option<String>);
+/// As `lua/recipes/lib/snapshot.lua` gives it: the lock's value, the head, the size of the body, and the body.
+type RawSnapshot = (Option<String>, Option<String>, usize, Option<Vec<u8>>);
 
 pub(crate) fn read_snapshot(reply: Value, max_bytes: usize) -> Option<Read> {
-    let (now_ms, lock, head, size, body, failed): RawSnapshot = ::redis::from_redis_value(reply).ok()?;
+    let (lock, head, size, body): RawSnapshot = ::redis::from_redis_value(reply).ok()?;
     if size > max_bytes {
         return Some(Read::TooLarge(size));
     }
-    let record = match head.as_deref() {
-        None | Some("rl1 void") => None,
+    let record = match head {
         Some(head) => Some(read_record(head.strip_prefix("rl1 ")?, body.map(Bytes::from))?),
+        None => None,
     };
-    let holder = lock.and_then(|lock| hold::parse(lock.splitn(3, ' ').nth(2)?));
-    let failed_until = failed.and_then(|failed| failed.strip_prefix("rl1 ")?.parse().ok());
-    Some(Read::Whole(Snapshot { now_ms, holder, record, has_failed: failed_until > Some(now_ms) }))
+    Some(Read::Whole(Snapshot { holder: lock.and_then(|lock| read_holder(&lock)), record }))
+}
+
+/// The hold in the value of a mutex.
+pub(crate) fn read_holder(lock: &str) -> Option<HoldInfo> {
+    hold::parse(lock.splitn(3, ' ').nth(2)?)
 }
 
 pub(crate) fn read_record(head: &str, body: Option<Bytes>) -> Option<Record> {
     let Some((word, rest)) = head.split_once(' ') else {
         return Some(Record::Fenced { fence: head.parse().ok()?, value: body });
     };
-    let body = matches!(word, "value" | "done" | "kept").then(|| body.unwrap_or_default());
+    let body = matches!(word, "done" | "kept").then(|| body.unwrap_or_default());
     match word {
-        "value" | "missing" => Some(Record::Cached { value: body, fresh_until_ms: rest.parse().ok()? }),
         "claim" => Some(Record::Claimed { fingerprint: from_base64(rest)? }),
         "done" | "ran" => Some(Record::Submitted { fingerprint: from_base64(rest)?, result: body }),
         "kept" | "unkept" => Some(Record::Submitted { fingerprint: Fingerprint::from_hex(rest)?, result: body }),
@@ -52,10 +54,6 @@ pub(crate) fn write_head(out: &mut Vec<u8>, record: &Record) {
         Record::Claimed { fingerprint } => with_fingerprint(b"rl1 claim ", fingerprint),
         Record::Submitted { fingerprint, result: Some(_) } => with_fingerprint(b"rl1 done ", fingerprint),
         Record::Submitted { fingerprint, result: None } => with_fingerprint(b"rl1 ran ", fingerprint),
-        Record::Cached { value, fresh_until_ms } => {
-            let word = if value.is_some() { "value" } else { "missing" };
-            out.extend_from_slice(format!("rl1 {word} {fresh_until_ms}").as_bytes());
-        }
         Record::Fenced { fence, .. } => out.extend_from_slice(format!("rl1 {:016}", fence.get()).as_bytes()),
     }
 }

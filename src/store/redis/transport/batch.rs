@@ -54,7 +54,7 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
     let script = match &batch[0].request.work {
         Work::Script(call) => call.script,
         Work::Command(command) => return (**command).clone(),
-        Work::Connect | Work::Reads { .. } => return redis::cmd("PING"),
+        Work::Connect | Work::Reads(_) => return redis::cmd("PING"),
     };
     let calls: Vec<&Call> = batch.iter().filter_map(QueuedRequest::call).collect();
     let mut command =

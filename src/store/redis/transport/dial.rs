@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Certificates;
+use super::byte_count::{ByteCount, Counted};
 use super::driver::{Connection, Driver};
 use super::request::Lane;
 use super::sentinel::Sentinels;
@@ -89,15 +90,19 @@ pub(super) async fn dial(
     config: AsyncConnectionConfig,
     lane: Lane,
 ) -> Result<Connection> {
+    let received = ByteCount::default();
     let connecting = async {
         let mut stream = open(info, certificates).await?;
+        if lane != Lane::Locks {
+            stream = Box::new(Counted { stream, received: received.clone() });
+        }
         if lane == Lane::Reads {
             stream = Box::new(BufReader::with_capacity(READ_BUFFER, stream));
         }
         MultiplexedConnection::new_with_config(info.redis_settings(), stream, config).await
     };
     let (requests, driver) = connecting.or_else(|error| explain_refusal(info, certificates, error).map(Err)).await?;
-    Ok(Connection { requests, driver: Driver(Some(Box::pin(driver))) })
+    Ok(Connection { requests, driver: Driver(Some(Box::pin(driver))), received })
 }
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}

@@ -14,12 +14,15 @@ use futures_util::task::AtomicWaker;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Pipeline, RedisResult, Value};
 
+use super::byte_count::ByteCount;
+
 /// After so many turns, other tasks get theirs.
 const MAX_TURNS: usize = 16;
 
 pub(super) struct Connection {
     pub(super) requests: MultiplexedConnection,
     pub(super) driver: Driver,
+    pub(super) received: ByteCount,
 }
 
 impl Connection {
@@ -40,7 +43,7 @@ impl Connection {
 /// One that redis-rs drives.
 impl From<MultiplexedConnection> for Connection {
     fn from(requests: MultiplexedConnection) -> Self {
-        Self { requests, driver: Driver(None) }
+        Self { requests, driver: Driver(None), received: ByteCount::default() }
     }
 }
 

@@ -8,6 +8,7 @@
 //! A request may reach Redis twice, and its [`Reply`] says when it might have.
 
 mod batch;
+mod byte_count;
 mod cluster;
 #[cfg(feature = "cli")]
 mod diagnosis;
@@ -46,7 +47,7 @@ pub(crate) use self::dial::Origin;
 #[cfg(not(feature = "tls"))]
 pub(crate) use self::no_tls::Certificates;
 pub(crate) use self::profile::Sharding;
-pub(crate) use self::request::{Lane, Rank, Reply, Request, TokenUse};
+pub(crate) use self::request::{Lane, PendingReply, Rank, Reply, Request, TokenUse};
 pub(crate) use self::router::Transport;
 pub(crate) use self::subscription::Channel;
 pub(crate) use self::tasks::Tasks;

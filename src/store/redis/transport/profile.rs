@@ -81,13 +81,25 @@ impl Profile {
     }
 }
 
+/// What a new connection has found of its server.
+pub(super) enum Findings {
+    New(Box<Profile>),
+    /// The server was not probed again.
+    AsKnown(Arc<Profile>),
+}
+
 /// Dials, probes and surveys. `known` is what the last connection found.
 pub(super) async fn connect(
     source: &Source,
     settings: &Settings,
     known: Option<Arc<Profile>>,
     lane: Lane,
-) -> Result<(Connection, Profile)> {
+) -> Result<(Connection, Findings)> {
+    if let Some(known) = known.as_ref().filter(|known| lane == Lane::Reads && known.takes_plain_reads())
+        && let Some(connection) = dial_same_master(source, settings, known).await?
+    {
+        return Ok((connection, Findings::AsKnown(known.clone())));
+    }
     let (mut connection, mut profile) = dial_and_probe(source, settings, known.as_deref(), lane).await?;
     let surveyed = first_survey(&mut connection, &mut profile, settings, known.as_deref()).await;
     surveyed.map_err(|error| failure::from_client(&profile.address, error))??;
@@ -98,7 +110,17 @@ pub(super) async fn connect(
         let slots = slots.map_err(|error| failure::from_client(&profile.address, error))?;
         profile.own_replicas = cluster::replicas_in(asked, &slots, marker);
     }
-    Ok((connection, profile))
+    Ok((connection, Findings::New(Box::new(profile))))
+}
+
+/// Opens a connection for plain reads, if the server is still the known one and a master. Probes and surveys write, so they
+/// would not be answered while writes are paused.
+async fn dial_same_master(source: &Source, settings: &Settings, known: &Profile) -> Result<Option<Connection>> {
+    let mut connection = source.dial(settings, Lane::Reads).await?;
+    let info = connection.send_packed_command(&redis::cmd("INFO")).await;
+    let found = info.ok().and_then(|info| read_info(source, settings, &info).ok());
+    let is_same = |found: Profile| found.run_id.is_some() && found.run_id == known.run_id && !found.is_replica;
+    Ok(found.is_some_and(is_same).then_some(connection))
 }
 
 /// The outer error is the connection's; the inner one, a server that will not do.

@@ -13,6 +13,7 @@ use super::Settings;
 use super::profile::Profile;
 use crate::base::error::{Error, Result};
 use crate::store::redis::protocol::call::Call;
+use crate::store::redis::protocol::reads::Reads;
 use crate::store::redis::protocol::slot::Slot;
 use crate::store::{self, Instance, Response, Token};
 
@@ -25,7 +26,7 @@ pub(crate) enum Lane {
     Locks,
     /// Large values and slow reads.
     Bulk,
-    /// Plain reads, whose size cannot be bounded. They have only a quarter of the request timeout.
+    /// Plain reads. They have only a quarter of the request timeout, since a script may still succeed where they fail.
     Reads,
 }
 
@@ -53,12 +54,7 @@ pub(crate) enum TokenUse {
 pub(super) enum Work {
     Script(Call),
     Command(Box<Cmd>),
-    /// Plain commands, all for the master of the slot. They are moved out when they are sent, which leaves their count.
-    Reads {
-        slot: Slot,
-        commands: Vec<Cmd>,
-        sent: usize,
-    },
+    Reads(Reads),
     /// Answered as soon as there is a connection.
     Connect,
 }
@@ -127,10 +123,10 @@ impl Request {
         Self { is_background: true, ..Self::new(Work::Command(Box::new(command))) }
     }
 
-    /// The reply is a list of the answers, and then the server's time in ms. It has no answers if the server cannot be
-    /// read in this way, or the connection broke.
-    pub(crate) fn reads(slot: Slot, commands: Vec<Cmd>) -> Self {
-        Self { is_dropped_with_caller: true, ..Self::new(Work::Reads { slot, commands, sent: 0 }).on(Lane::Reads) }
+    /// The reply is a list of the answers, and then the server's time in ms. It is no list if the server cannot be read
+    /// in this way.
+    pub(crate) fn reads(reads: Reads) -> Self {
+        Self { is_dropped_with_caller: true, ..Self::new(Work::Reads(reads)).on(Lane::Reads) }
     }
 
     pub(crate) fn connect() -> Self {
@@ -254,11 +250,18 @@ impl QueuedRequest {
         self.call().is_some_and(Call::is_step)
     }
 
+    pub(super) fn reads(&self) -> Option<&Reads> {
+        match &self.request.work {
+            Work::Reads(reads) => Some(reads),
+            _ => None,
+        }
+    }
+
     /// `None` if it is for one particular node.
     pub(super) fn slot(&self) -> Option<Slot> {
         match &self.request.work {
             Work::Script(call) => Some(call.slot),
-            Work::Reads { slot, .. } => Some(*slot),
+            Work::Reads(reads) => Some(reads.slot),
             Work::Command(_) | Work::Connect => None,
         }
     }

@@ -57,6 +57,22 @@ pub enum CacheKey {
     Local,
     /// It has no options, and is read through `cache_many` with [`Plain`](Self::Plain).
     Second,
+    /// A member of a family, with a tag on its handle. An invalidation is of the key, of the tag or of the family.
+    Tagged,
+    /// The same, with local copies.
+    TaggedLocal,
+    /// The same as `Tagged`, but only its loads name the tag.
+    TaggedByLoad,
+}
+
+impl CacheKey {
+    pub fn has_local_copies(self) -> bool {
+        matches!(self, Self::Local | Self::TaggedLocal)
+    }
+
+    pub fn is_tagged(self) -> bool {
+        matches!(self, Self::Tagged | Self::TaggedLocal | Self::TaggedByLoad)
+    }
 }
 
 /// A cached value says where it came from.

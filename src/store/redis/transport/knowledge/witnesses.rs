@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::base::planted::is_planted;
 use crate::store::redis::transport::dial::{self, Source, untimed};
 use crate::store::redis::transport::node::{Endpoint, Node};
-use crate::store::redis::transport::profile::{self, Profile};
+use crate::store::redis::transport::profile::{self, Findings, Profile};
 use crate::store::redis::transport::request::Lane;
 use crate::store::redis::transport::router::Transport;
 use crate::store::redis::transport::sentinel::{Fields, Sentinels};
@@ -80,7 +80,7 @@ async fn answers_as_master(replica: &ConnectionInfo, settings: &Settings) -> boo
 async fn still_leads_there(transport: &Transport, endpoint: &Endpoint, server: &Arc<Profile>) -> bool {
     let settings = &transport.settings;
     let dialling = profile::connect(&endpoint.source, settings, Some(server.clone()), Lane::Locks);
-    let Ok((_, found)) = dial::within(settings.request_timeout, &endpoint.source, dialling).await else {
+    let Ok((_, Findings::New(found))) = dial::within(settings.request_timeout, &endpoint.source, dialling).await else {
         return false;
     };
     let is_same = server.run.includes(&found.surveys);

@@ -15,12 +15,12 @@ use crate::base::error::Result;
 use crate::store::redis::transport::dial;
 use crate::store::redis::transport::driver::Connection;
 use crate::store::redis::transport::node::Endpoint;
-use crate::store::redis::transport::profile::{self, Profile};
+use crate::store::redis::transport::profile::{self, Findings};
 use crate::store::redis::transport::request::Lane;
 use crate::store::redis::transport::router::Transport;
 
 /// How a dial has ended, and how long it took.
-pub(super) type Dialled = (Result<(Connection, Profile)>, Duration);
+pub(super) type Dialled = (Result<(Connection, Findings)>, Duration);
 
 #[derive(Default)]
 pub(super) struct Dials {

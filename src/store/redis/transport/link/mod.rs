@@ -22,9 +22,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use self::dials::{Dialled, Dials};
+use self::session::Ended;
 use super::driver::Connection;
 use super::node::Endpoint;
-use super::profile::Profile;
+use super::profile::Findings;
 use super::request::{Lane, QueuedRequest};
 use super::router::Transport;
 use crate::base::error::{Error, Result};
@@ -87,16 +88,20 @@ impl Link {
                 }
             }
             match self.connect().await {
-                Ok((Connection { requests, mut driver }, profile)) => {
+                Ok((Connection { requests, mut driver, received }, findings)) => {
                     (self.down, failures) = (None, 0);
+                    let profile = match findings {
+                        Findings::New(profile) => self.transport.learn(&self.endpoint, *profile),
+                        Findings::AsKnown(profile) => profile,
+                    };
                     self.instance.update(profile.run_id.as_deref(), None);
-                    let profile = self.transport.learn(&self.endpoint, profile);
                     self.instance.took_over = self.instance.took_over.max(profile.run.promoted());
                     let endpoint = self.endpoint.clone();
                     driver.0 = driver.0.map(|driver| driver.map(move |()| endpoint.closed.notify_one()).boxed());
-                    match driver.run(session::serve(&mut self, requests, profile)).await {
-                        Some(error) => telemetry::reconnecting(&self.endpoint.source, &error),
-                        None => return,
+                    match driver.run(session::serve(&mut self, requests, received, profile)).await {
+                        Ended::Broken(error) => telemetry::reconnecting(&self.endpoint.source, &error),
+                        Ended::Retired => continue,
+                        Ended::Unused => return,
                     }
                     self.transport.check_topology();
                 }
@@ -112,7 +117,7 @@ impl Link {
         }
     }
 
-    async fn connect(&mut self) -> Result<(Connection, Profile)> {
+    async fn connect(&mut self) -> Result<(Connection, Findings)> {
         let mut dials = std::mem::take(&mut self.dials);
         loop {
             if self.redial.has_changed().unwrap_or(false) {

@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use redis::aio::MultiplexedConnection;
 use redis::{Pipeline, Value};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::admission::{Admission, Decision, Load};
 use super::confirmation::Unconfirmed;
@@ -17,8 +18,10 @@ use super::pipeline::{self, Change, Extras};
 use super::replies::{Replies, is_closed};
 use super::{Link, TICK, dispatch, reads};
 use crate::base::error::Error;
+use crate::store::redis::protocol::reads::Plan;
 use crate::store::redis::protocol::server::MemoryPolicy;
 use crate::store::redis::transport::batch::{self, Batch};
+use crate::store::redis::transport::byte_count::ByteCount;
 use crate::store::redis::transport::dial::{MAX_IN_FLIGHT, Source};
 use crate::store::redis::transport::profile::Profile;
 use crate::store::redis::transport::request::{Lane, QueuedRequest, Reply, Work};
@@ -37,10 +40,28 @@ const NEAR: Duration = Duration::from_micros(400);
 /// A connection that has been idle for longer is checked before it is used.
 const PAUSE: Duration = Duration::from_millis(1);
 
+/// A connection keeps buffers as large as the most that it has carried at once. So one that has carried a request of this
+/// size is closed, at its first idle moment from [`RETIRE_AFTER`] on.
+const LARGE_REQUEST: usize = 1 << 20;
+const RETIRE_AFTER: Duration = Duration::from_millis(500);
+/// A reply that takes longer than this while bytes arrive shows a slow link.
+const SLOW_REPLY: Duration = Duration::from_millis(40);
+
+/// Why a session is over.
+pub(super) enum Ended {
+    Broken(Error),
+    /// The connection is closed to free its buffers.
+    Retired,
+    /// The router has let go of the node.
+    Unused,
+}
+
 /// One pipeline that has been sent.
 struct InFlight {
     batches: Vec<Batch>,
     extras: Extras,
+    /// It is empty unless the pipeline is of plain reads.
+    plan: Plan,
     sent: Instant,
     load: Load,
 }
@@ -68,10 +89,16 @@ struct Session<'a> {
     quickest_trip: Duration,
     /// A pipeline has been answered since the load was last counted.
     has_freed_room: bool,
+    received: ByteCount,
+    retire_at: Option<Instant>,
 }
 
-/// Returns why the connection was given up, or `None` if the node was.
-pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, server: Arc<Profile>) -> Option<Error> {
+pub(super) async fn serve(
+    link: &mut Link,
+    connection: MultiplexedConnection,
+    received: ByteCount,
+    server: Arc<Profile>,
+) -> Ended {
     let mut redial = link.redial.clone();
     let max_in_flight =
         if matches!(link.endpoint.source, Source::Pool(_)) { MAX_IN_FLIGHT_ON_A_POOL } else { MAX_IN_FLIGHT };
@@ -87,6 +114,8 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
         last_answered: 0,
         quickest_trip: Duration::MAX,
         has_freed_room: false,
+        received,
+        retire_at: None,
     };
     session.admit_outbox();
     let mut replies = Replies::default();
@@ -116,11 +145,12 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
             continue;
         }
         if !open && session.in_flight.is_empty() {
-            return None;
+            return Ended::Unused;
         }
         if session.in_flight.is_empty() {
             session.link.outbox.shrink_to(IDLE_OUTBOX_CAPACITY);
         }
+        let retire_at = session.retire_at.filter(|_| session.in_flight.is_empty() && session.unconfirmed.is_empty());
         let verdict = tokio::select! {
             biased;
             reply = replies.next() => match reply {
@@ -142,13 +172,14 @@ pub(super) async fn serve(link: &mut Link, connection: MultiplexedConnection, se
                 session.gather().await;
                 Ok(())
             }
+            Some(()) = async { OptionFuture::from(retire_at.map(sleep_until)).await } => return Ended::Retired,
         };
         if let Err(error) = verdict {
             break error;
         }
     };
     session.requeue(&error);
-    Some(error)
+    Ended::Broken(error)
 }
 
 impl Session<'_> {
@@ -226,13 +257,11 @@ impl Session<'_> {
             if is_for_reads || self.server.run.replicas_needed(&transport.settings) == 0 { max_in_flight } else { 1 };
         let in_one = if self.link.lane == Lane::Bulk { batch::MAX_COST } else { MAX_REQUESTS_IN_A_PIPELINE };
         let max_requests = MAX_IN_FLIGHT / in_flight * in_one;
-        let (pipeline, batches, extras) = if is_for_reads {
-            let mut batches = self.next_batches(max_requests, false);
-            (
-                reads::pipeline(batches.first_mut()?, &self.server, &self.link.transport.settings.prefix),
-                batches,
-                Extras::default(),
-            )
+        let (pipeline, batches, extras, plan) = if is_for_reads {
+            let count = reads::fitting_one_pipeline(&self.link.outbox, MAX_IN_FLIGHT / in_flight);
+            let batches = self.next_batches(max_requests.min(count), false);
+            let (pipeline, plan) = reads::pipeline(batches.first()?, &self.server);
+            (pipeline, batches, Extras::default(), plan)
         } else {
             let rules = self.server.run.rules(now);
             // A cluster's replica may have been promoted, and its grace must begin before it runs a script.
@@ -245,12 +274,16 @@ impl Session<'_> {
             let has_unconfirmed = !self.unconfirmed.is_empty();
             let (pipeline, extras) =
                 pipeline::build(self.link, &self.server, rules, &batches, &mut self.script_sent, has_unconfirmed);
-            (pipeline, batches, extras)
+            (pipeline, batches, extras, Plan::default())
         };
         if pipeline.is_empty() {
             return None;
         }
-        self.in_flight.push_back(InFlight { load: Load::of(batches.iter().flatten()), batches, extras, sent: now });
+        if self.link.lane == Lane::Bulk && batches.iter().flatten().any(|queued| queued.bytes() >= LARGE_REQUEST) {
+            self.retire_at = Some(now + RETIRE_AFTER);
+        }
+        let load = Load::of(batches.iter().flatten());
+        self.in_flight.push_back(InFlight { batches, extras, plan, sent: now, load });
         Some(pipeline)
     }
 
@@ -262,7 +295,7 @@ impl Session<'_> {
             let requests = self.link.outbox.drain(..count).filter_map(|mut queued| {
                 let is_for_here = match queued.request.work {
                     Work::Connect => true,
-                    Work::Reads { .. } => !self.server.takes_plain_reads(),
+                    Work::Reads(_) => !self.server.takes_plain_reads(),
                     Work::Script(_) | Work::Command(_) => false,
                 };
                 if is_for_here {
@@ -282,12 +315,12 @@ impl Session<'_> {
 
     /// Acts on the answers to one pipeline. Fails if the connection should be given up.
     fn dispatch(&mut self, sent: InFlight, mut values: Vec<Value>, now: Instant) -> Result<(), Error> {
-        let InFlight { batches, extras, sent, .. } = sent;
+        let InFlight { batches, extras, plan, sent, .. } = sent;
         if batches.iter().flatten().any(|queued| !queued.request.is_background) {
             self.link.transport.activity.note_reply(now);
         }
         if self.link.lane == Lane::Reads {
-            return reads::dispatch(self.link, &mut self.server, batches, values);
+            return reads::dispatch(self.link, &mut self.server, batches, plan, values);
         }
         let waited = values.pop_if(|_| extras.waits).map(|answer| (answer, sent));
         let surveyed = match extras.surveys.min(values.len()) {
@@ -337,10 +370,25 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// A large reply on a slow link is no silence. While its bytes arrive, all requests on the connection get their whole
+    /// time again.
+    fn allow_for_arriving_bytes(&mut self, now: Instant, oldest: Instant) {
+        if !self.received.has_grown() || now - oldest < SLOW_REPLY {
+            return;
+        }
+        self.last_heard = now;
+        self.admission.note_answer(now, self.quickest_trip);
+        let Link { outbox, transport, endpoint, .. } = &mut *self.link;
+        let sent = self.in_flight.iter_mut().flat_map(|pipeline| &mut pipeline.batches).flatten();
+        sent.chain(outbox).for_each(|queued| queued.extend_deadline(now, &transport.settings));
+        *endpoint.backlog_moved.lock() = Some(now);
+    }
+
     /// Fails overdue requests, and dials a replacement for a connection that has been silent too long.
     fn check_time(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         let oldest = self.in_flight.front().map_or(now, |pipeline| pipeline.sent);
+        self.allow_for_arriving_bytes(now, oldest);
         let silent_for = now - oldest.max(self.last_heard);
         // A pipeline may have only a survey or a WAIT.
         let has_requests = self.in_flight.iter().any(|pipeline| !pipeline.batches.is_empty());

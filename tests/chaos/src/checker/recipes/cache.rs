@@ -34,7 +34,7 @@ pub(super) fn check(facts: &Facts, calls: &Calls, verdict: &mut Verdict) {
 }
 
 fn allowance(key: CacheKey) -> Time {
-    if key == CacheKey::Local { LOCAL_FOR } else { Time::ZERO }
+    if key.has_local_copies() { LOCAL_FOR } else { Time::ZERO }
 }
 
 /// Whether the read must show the change. A client's own changes show at once, even in its local copies.

@@ -5,13 +5,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redlatch::recipes::{Cache, Json};
+use redlatch::recipes::{Cache, Json, Loaded};
 use tokio::time::sleep;
 
 use super::{Host, Task};
 use crate::history::recipes::{Answer, CacheKey, LOCAL_FOR, Origin, Request};
 
-const KEYS: [CacheKey; 4] = [CacheKey::Plain, CacheKey::FailOpen, CacheKey::Local, CacheKey::Second];
+const KEYS: [CacheKey; 7] = [
+    CacheKey::Plain,
+    CacheKey::FailOpen,
+    CacheKey::Local,
+    CacheKey::Second,
+    CacheKey::Tagged,
+    CacheKey::TaggedLocal,
+    CacheKey::TaggedByLoad,
+];
 
 fn name_of(key: CacheKey) -> String {
     format!("{key:?}")
@@ -24,12 +32,16 @@ async fn load(host: Arc<dyn Host>, takes: Duration) -> Result<Json<Origin>, Infa
 }
 
 impl Task {
-    fn cache(&self, key: CacheKey) -> Cache {
-        let cache = self.worker.client.cache(name_of(key));
+    /// Each call is of one of two versions, as during a deploy. The name of a tagged key is that of its family and of its tag.
+    fn cache(&mut self, key: CacheKey) -> Cache {
+        let cache = self.worker.client.cache(name_of(key)).version(self.rng.u32(0..2));
         match key {
             CacheKey::Plain | CacheKey::Second => cache,
             CacheKey::FailOpen => cache.fail_open(),
             CacheKey::Local => cache.local_for(LOCAL_FOR),
+            CacheKey::Tagged => cache.key(1).tags([name_of(key)]),
+            CacheKey::TaggedLocal => cache.key(1).tags([name_of(key)]).local_for(LOCAL_FOR),
+            CacheKey::TaggedByLoad => cache.key(1),
         }
     }
 
@@ -41,7 +53,8 @@ impl Task {
         let (cache, host, takes, spawns) =
             (self.cache(key), self.worker.host.clone(), self.work_time(), self.rng.bool());
         let read = async |_| {
-            let load = move |_| load(host, takes);
+            let tags = (key == CacheKey::TaggedByLoad).then(|| name_of(key));
+            let load = move |_| async move { load(host, takes).await.map(|value| Loaded::new(value).tags(tags)) };
             let Ok(Json(origin)) = if spawns { cache.get_or_spawn(load).await } else { cache.get_or_load(load).await }?;
             Ok(Answer::Values(vec![origin]))
         };
@@ -67,12 +80,22 @@ impl Task {
 
     pub(super) async fn change_cache(&mut self) {
         let key = self.rng.choice(KEYS).unwrap();
-        let cache = self.cache(key);
+        let (client, cache) = (self.worker.client.clone(), self.cache(key));
         if self.one_in(3) {
+            let cache = cache.tags(key.is_tagged().then(|| name_of(key)));
             self.ask(Request::Set(key), async |id| cache.set(&Json(Origin::Set(id))).await.map(|()| Answer::Done))
                 .await;
-        } else {
-            self.ask(Request::Invalidate(key), async |_| cache.invalidate().await.map(|()| Answer::Done)).await;
+            return;
         }
+        let way = if key.is_tagged() { self.rng.u8(0..3) } else { 0 };
+        let invalidate = async |_| {
+            match way {
+                0 => cache.invalidate().await?,
+                1 => client.invalidate_tag(name_of(key)).await?,
+                _ => client.cache(name_of(key)).clear().await?,
+            }
+            Ok(Answer::Done)
+        };
+        self.ask(Request::Invalidate(key), invalidate).await;
     }
 }

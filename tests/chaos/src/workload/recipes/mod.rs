@@ -31,8 +31,8 @@ pub(super) fn tasks(worker: &Worker, mut new_task: impl FnMut() -> Task) -> Vec<
     }
     if styles.contains(&Style::Submission) {
         repeat(1, 150, |task| task.use_lock(Style::Redisson).boxed());
-        repeat(2, 60, |task| task.read_cache().boxed());
-        repeat(1, 150, |task| task.change_cache().boxed());
+        repeat(3, 60, |task| task.read_cache().boxed());
+        repeat(1, 90, |task| task.change_cache().boxed());
         repeat(2, 120, |task| task.submit().boxed());
         repeat(1, 60, |task| task.offer_tick().boxed());
         repeat(1, 120, |task| task.buy().boxed());

@@ -8,7 +8,8 @@ use crate::store::redis::records::{call, found};
 use crate::store::redis::{Rank, Redis, Request};
 use crate::store::{Pending, RecordKey, RecordStep, Token};
 
-static SCRIPT: Script = Script::new(lua!("recipes/lib/touch", "claims/marks", "claims/give_back"));
+static SCRIPT: Script =
+    Script::new(lua!("recipes/lib/touch", "recipes/lib/compact", "idempotent/marks", "idempotent/give_back"));
 
 pub(crate) struct GiveBack {
     pub(crate) token: Token,

@@ -1,4 +1,4 @@
-//! The step that only submissions have, for Redis and for memory. They share the others: see [`claims`](crate::recipes::claims).
+//! Removes the record of a submission.
 
 use crate::base::error::Result;
 use crate::store::memory::Server;
@@ -8,13 +8,11 @@ use crate::store::redis::records::{as_holder, call, found};
 use crate::store::redis::{Redis, Request};
 use crate::store::{Found, GuardId, Pending, RecordKey, RecordStep};
 
-static SCRIPT: Script = Script::knowing_server(concat!(
-    on_a_lock!(),
-    lua!("lock/lib/clock", "lock/lib/hold", "recipes/lib/record", "idempotent/forget"),
-));
+static SCRIPT: Script =
+    Script::knowing_server(concat!(on_a_lock!(), lua!("lock/lib/clock", "lock/lib/hold", "idempotent/forget"),));
 
 /// Removes the record of a submission, if this guard holds its lock.
-pub(super) struct Forget(pub(super) GuardId);
+pub(crate) struct Forget(pub(crate) GuardId);
 
 impl RecordStep for Forget {
     type Reply = Found;

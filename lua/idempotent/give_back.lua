@@ -7,6 +7,7 @@
 local FREED_FOR_MS, MAX_TOKEN_BYTES = 300000, 1024
 local record, token = KEYS[2], ARGV[1] .. ' '
 
+expand(record)
 -- A replica refuses this write, which changes nothing, and a full server then lets the rest through.
 touch(record)
 local head, freed = unpack(redis.call('HMGET', record, 'head', 'freed'))

@@ -8,12 +8,13 @@ use std::time::Duration;
 use futures_util::future::{self, BoxFuture, FutureExt, OptionFuture};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Claim;
-use super::steps::{Probe, StoreAndRelease, Stored};
+use super::claim::Claim;
+use super::steps::{Probe, ResultRecord};
 use crate::base::backoff::MAX_RETRY_PAUSE;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::telemetry;
 use crate::engine::Engine;
+use crate::recipes::claims::{Storable, StoreAndRelease, Stored, may_release};
 use crate::store::{Record, Tries, extra_time_for};
 
 /// A result is given up once it has failed so many times on a server that takes small writes.
@@ -73,25 +74,25 @@ impl<Lock: Send + 'static> Claim<Lock> {
 impl Claim {
     /// Frees the key, since the work had no effect. It waits for one request timeout at most, so that a prompt retry finds
     /// the key free.
-    pub(in crate::recipes) async fn give_back(self) {
+    pub(super) async fn give_back(self) {
         let engine = self.handle.engine.clone();
         let limit = engine.settings.request_timeout;
         finish(engine, limit, self.without_claim().then(|guard| guard.release()).map(drop).boxed()).await;
     }
 
     /// Leaves the claim in place. It waits for the release, so that a prompt retry finds the work interrupted.
-    pub(in crate::recipes) async fn interrupt(self) {
+    pub(super) async fn interrupt(self) {
         let _ = self.lock.release().await;
     }
 
     /// Stores the work's result, and waits for that for one request timeout at most. If the store takes small writes but
     /// refuses `record`, it is given `if_refused`.
-    pub(in crate::recipes) async fn store(self, record: Record, if_refused: Record, keep_for: Duration) {
+    pub(super) async fn store(self, record: Record, if_refused: Record, keep_for: Duration) {
         let (engine, worker) = (self.handle.engine.clone(), self.lock.raw.first.id());
-        let mut step = StoreAndRelease { worker, record, keep_for, may_release: false, may_open_a_connection: true };
-        let limit = engine.settings.request_timeout + extra_time_for(step.size());
-        // A renewal that came just behind the release would report the lock as lost.
-        step.may_release = self.lock.raw.first.rests_for(limit);
+        let record = ResultRecord { record, keep_for };
+        let limit = engine.settings.request_timeout + extra_time_for(record.size());
+        let may_release = may_release(&self.lock, limit);
+        let step = StoreAndRelease { worker, record, may_release, may_open_a_connection: true };
         let first_try = self.handle.records().map(|records| records.run(&self.handle.key, &step));
         let storing = async move {
             match async { first_try?.await }.await {
@@ -106,7 +107,12 @@ impl Claim {
     }
 
     /// `first` is the outcome of the first try.
-    async fn keep_storing(&self, mut step: StoreAndRelease, if_refused: Record, first: Result<Stored>) -> Result<()> {
+    async fn keep_storing(
+        &self,
+        mut step: StoreAndRelease<ResultRecord>,
+        if_refused: Record,
+        first: Result<Stored>,
+    ) -> Result<()> {
         step.may_release = false;
         let mut first = Some(future::ready(first).boxed());
         let (engine, records, key) = (&self.handle.engine, self.handle.records()?, &self.handle.key);
@@ -119,7 +125,7 @@ impl Claim {
                 Err(error) => error,
             };
             // The error does not tell a refused result from an outage, since a server may just hang up on it.
-            if step.record != if_refused && !error.is_unconfirmed && records.run(key, &Probe).await.is_ok() {
+            if step.record.record != if_refused && !error.is_unconfirmed && records.run(key, &Probe).await.is_ok() {
                 // A server that has too many clients refuses the new connection, and not the result.
                 if !error.may_have_run() && std::mem::take(&mut step.may_open_a_connection) {
                     continue;
@@ -127,7 +133,7 @@ impl Claim {
                 refusals += 1;
                 if refusals == MAX_REFUSALS {
                     telemetry::not_recorded(key.lock.name(), &error);
-                    step.record = if_refused.clone();
+                    step.record.record = if_refused.clone();
                 }
                 continue;
             }
