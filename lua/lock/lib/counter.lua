@@ -1,4 +1,18 @@
--- The fence counter of a slot, as both the shortcuts and the general steps write it.
+-- The fence counters, as both the shortcuts and the general steps write them. No fence of a name has passed both the counter
+-- of its slot and the shared counter.
+--
+-- The shared counter is the one with the tag 0. Where a call may have names of any slot, a run of shortcuts gives all its names
+-- the time as their fence, and writes that to the shared counter alone.
+
+-- Gives the shared counter's key, and its value or false. A node of a cluster has none, and may refuse the read.
+local function read_shared_counter(counter)
+  if DELIVERY ~= 'plain' then
+    return nil, false
+  end
+  local key = string.match(counter, '^.*{') .. '0}:fence'
+  local value = redis.pcall('GET', key)
+  return type(value) ~= 'table' and key or nil, type(value) == 'string' and value
+end
 
 -- Redlock clients propose a fence so that all masters issue the same one. One
 -- further ahead than this comes from a bad clock.

@@ -1,5 +1,4 @@
--- The fence counter: the last number issued for any name of one cluster slot.
--- It follows the clock, so fences keep rising even after the counter is lost.
+-- Issues fences from the counters of lib/counter.lua. They follow the clock, so fences keep rising even after a counter is lost.
 
 local function store_counter(keys, value, before)
   local reply = set_counter(keys.counter, int(value), before, keys.lock)
@@ -17,7 +16,8 @@ local function reserve_fences(keys, proposed, wanted)
     start = proposed
   end
   local before = redis.call('GET', keys.counter)
-  local first = math.max(start, (tonumber(before) or 0) + 1)
+  local _, shared = read_shared_counter(keys.counter)
+  local first = math.max(start, (tonumber(before) or 0) + 1, (tonumber(shared) or 0) + 1)
   local last = first == start and start + wanted - 1 or math.max(first, math.min(first + wanted - 1, start + 999))
   store_counter(keys, last, before)
   return first, last - first + 1

@@ -18,7 +18,20 @@ local function is_clear(first, last)
     and (FLAGS == '0' or redis.pcall('EXISTS', unpack(KEYS, #KEYS - FLAGS + 1)) == 0)
 end
 
--- Issues to each step of a run the one fence that reserve_fences would. Gives the fences and the time. Gives nil during a
+local function is_behind(counter, fence)
+  return not counter or #counter == 16 and counter < fence
+end
+
+local function are_behind(counters, count, fence)
+  for i = 1, count do
+    if counters[i] and not is_behind(counters[i], fence) then
+      return false
+    end
+  end
+  return true
+end
+
+-- Issues to each step of a run one fence, as reserve_fences would. Gives the fences and the time. Gives nil during a
 -- grace, or if a counter cannot be read or written. `all_clear` is what is_clear has said of the run's keys.
 local function issue_fences(count, k, a, has_terms, all_clear)
   local now = GRACE_END == '0' and (all_clear or count > 1 and is_clear(1, 0)) and clock_digits()
@@ -31,6 +44,22 @@ local function issue_fences(count, k, a, has_terms, all_clear)
   end
 
   -- Each value, once it has been read, makes room for a fence.
+  local shared_key, shared = read_shared_counter(KEYS[counters + 1])
+  -- All the names of a call to a cluster are in one slot.
+  local only_counter = FLAGS == '1' and shared_key or DELIVERY ~= 'plain' and KEYS[counters + 1]
+  local before, only_lock = shared, ''
+  if not shared_key then
+    before, only_lock = found[1], count == 1 and KEYS[k + 1] or ''
+  end
+  if only_counter and is_behind(shared, now) and are_behind(found, count, now)
+    and set_counter(only_counter, now, before, only_lock).ok
+  then
+    for i = 1, count do
+      found[i] = now
+    end
+    return found, now
+  end
+
   local issued, lasting = count > 1 and {}, MEMORY == 'evicts' and {}
   for i = 1, count do
     local counter, terms, fence = KEYS[counters + i], has_terms and ARGV[a + 2 * count + i], now
@@ -43,6 +72,9 @@ local function issue_fences(count, k, a, has_terms, all_clear)
     local before = issued and issued[counter] or found[i]
     if before and (#before ~= 16 or before >= fence) and (tonumber(before) or 0) >= tonumber(fence) then
       fence = string.format('%016d', before + 1)
+    end
+    if not is_behind(shared, fence) and (tonumber(shared) or 0) >= tonumber(fence) then
+      fence = string.format('%016d', shared + 1)
     end
     if lasting and found[i] then
       lasting[#lasting + 1] = counter

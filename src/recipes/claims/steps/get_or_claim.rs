@@ -24,8 +24,8 @@ macro_rules! get_or_claim_script {
         use $crate::store::redis::protocol::script::{Script, lazy, lock_reader, lua, on_a_lock, with_copies};
         Script::granting_locks(concat!(
             on_a_lock!(),
-            lua!("lock/lib/clock", "lock/lib/counter", "lock/shortcuts/fence"),
-            lua!("recipes/lib/expiry", "recipes/lib/run", "claims/take", $new),
+            lua!("recipes/lib/run", "lock/lib/clock", "lock/lib/counter", "lock/shortcuts/fence"),
+            lua!("recipes/lib/expiry", "claims/take", $new),
             lazy!(
                 "load_step_in_use",
                 lua!("lock/header", "lock/lib/hold", "lock/lib/master", "lock/lib/grace", "lock/lib/fence"),
