@@ -13,6 +13,9 @@ use redlatch::kind::Kind;
 use redlatch::{Client, Lock, Owner, Redlock};
 use tokio::sync::Mutex;
 
+use crate::floor::Floor;
+use crate::hash_counter::HashCounter;
+
 const TTL: Duration = Duration::from_secs(30);
 const RETENTION: Duration = Duration::from_secs(1);
 
@@ -52,6 +55,10 @@ pub enum Contender {
     RetainedRead,
     /// SET NX PX and a compare-and-delete script, polling each millisecond behind an in-process mutex.
     Raw(Tuning),
+    /// See [`crate::floor`].
+    Floor(Tuning),
+    /// See [`crate::hash_counter`].
+    HashCounter(Tuning),
     Rslock(Tuning),
     Distkit(Tuning),
     /// tokio's mutex, which no lock across processes can beat.
@@ -111,6 +118,8 @@ pub async fn redlatch(urls: &[String]) -> Client {
 pub enum Session {
     Redlatch(Contender, Client),
     Raw(MultiplexedConnection),
+    Floor(Floor),
+    HashCounter(HashCounter),
     Rslock(rslock::LockManager),
     Distkit(ConnectionManager, Duration),
     InProcess,
@@ -120,6 +129,12 @@ impl Session {
     pub async fn open(contender: Contender, urls: &[String]) -> Self {
         match contender {
             Contender::Raw(Tuning { nodelay, .. }) => Self::Raw(connection_with(&urls[0], nodelay).await),
+            Contender::Floor(Tuning { nodelay, .. }) => {
+                Self::Floor(Floor::start(connection_with(&urls[0], nodelay).await).await)
+            }
+            Contender::HashCounter(Tuning { nodelay, .. }) => {
+                Self::HashCounter(HashCounter::start(connection_with(&urls[0], nodelay).await, &urls[0]).await)
+            }
             Contender::Rslock(Tuning { retry, nodelay }) => {
                 let mut manager =
                     rslock::LockManager::from_clients(urls.iter().map(|url| redis_client(url, nodelay)).collect());
@@ -155,6 +170,8 @@ impl Session {
             }
             Self::Redlatch(_, client) => Handle::Exclusive(client.mutex(name)),
             Self::Raw(connection) => Handle::Raw(connection.clone(), name.into(), gate.clone()),
+            Self::Floor(floor) => Handle::Floor(floor.clone(), name.into()),
+            Self::HashCounter(lock) => Handle::HashCounter(lock.clone(), name.into(), new_token()),
             Self::Rslock(manager) => Handle::Rslock(manager.clone(), name.into()),
             Self::Distkit(connection, retry) => {
                 let key = distkit::DistkitRedisKey::try_from(name.to_owned()).unwrap();
@@ -183,12 +200,20 @@ pub enum Handle {
     Permits(Lock<redlatch::kind::Permits>),
     Multi(Lock<redlatch::kind::Multi>),
     Raw(MultiplexedConnection, String, Arc<Mutex<()>>),
+    Floor(Floor, Arc<str>),
+    /// With the name and the owner.
+    HashCounter(HashCounter, String, String),
     Rslock(rslock::LockManager, String),
     Distkit(Arc<distkit::lock::Mutex>),
     InProcess(Arc<Mutex<()>>),
 }
 
 pub type Work<'a> = Pin<&'a mut (dyn Future<Output = ()> + Send)>;
+
+fn new_token() -> String {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    format!("{}:{}", std::process::id(), SERIAL.fetch_add(1, Ordering::Relaxed))
+}
 
 async fn under<K: Kind>(lock: &Lock<K>, work: Work<'_>) {
     let guard = lock.lock().await.unwrap();
@@ -210,9 +235,8 @@ impl Handle {
                 work.await;
             }
             Self::Raw(connection, name, gate) => {
-                static SERIAL: AtomicU64 = AtomicU64::new(0);
                 let _turn = gate.lock().await;
-                let token = format!("{}:{}", std::process::id(), SERIAL.fetch_add(1, Ordering::Relaxed));
+                let token = new_token();
                 let mut take = redis::cmd("SET");
                 take.arg(&*name).arg(&token).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
                 while !take.query_async::<bool>(connection).await.unwrap() {
@@ -220,6 +244,18 @@ impl Handle {
                 }
                 work.await;
                 assert!(COMPARE_AND_DELETE.key(&*name).arg(token).invoke_async::<bool>(connection).await.unwrap());
+            }
+            Self::Floor(floor, name) => {
+                // It is about as long as the hold that redlatch stores.
+                let value = format!("{:080}", new_token()).into();
+                floor.take.run(name, &value).await;
+                work.await;
+                floor.release.run(name, &value).await;
+            }
+            Self::HashCounter(lock, name, owner) => {
+                lock.enter(name, owner).await;
+                work.await;
+                lock.leave(name, owner).await;
             }
             Self::Rslock(manager, name) => {
                 let lock = manager.lock(name.as_bytes(), TTL).await.unwrap();

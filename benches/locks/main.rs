@@ -5,10 +5,13 @@
 
 mod cache;
 mod chart;
+mod cluster;
 mod contender;
 mod crowd;
 mod delay;
+mod floor;
 mod handover;
+mod hash_counter;
 mod holding;
 mod large;
 mod large_sale;
@@ -52,6 +55,7 @@ async fn main() {
     let mut bars = Vec::new();
     if wanted("alone") {
         bars.extend(throughput::uncontended(&near).await);
+        throughput::floor(&near).await;
     }
     if wanted("hot") {
         bars.extend(throughput::contended(&near).await);
@@ -67,6 +71,10 @@ async fn main() {
     }
     if wanted("kinds") {
         throughput::kinds(&near).await;
+        throughput::owners(&near).await;
+    }
+    if wanted("cluster") {
+        cluster::own_names().await;
     }
     if wanted("retained") {
         throughput::retained(&near).await;

@@ -59,6 +59,30 @@ pub async fn uncontended(bench: &Bench) -> Vec<Bar> {
     bars
 }
 
+pub async fn floor(bench: &Bench) {
+    let load = Load::OwnNames { tasks: 64 };
+    let contenders = [load.best(Raw, &[1], &bench.urls).await, load.best(Floor, &[1], &bench.urls).await, Redlatch];
+    let results = load.compare(&contenders, &bench.urls).await;
+    table("The floor, with 64 tasks on their own names", &["Lock", "Cycles a second", "This / raw"]);
+    for (contender, rounds) in contenders.into_iter().zip(&results) {
+        row(&[name(contender), whole(rounds.rate()), times(rounds.over(&results[0]))]);
+    }
+}
+
+pub async fn owners(bench: &Bench) {
+    let load = Load::Hot { processes: 1, tasks: 64 };
+    let contenders = [Reentrant, load.best(HashCounter, &[1], &bench.urls).await];
+    let results = load.compare(&contenders, &bench.urls).await;
+    table(
+        "One hot name, 64 owners of a reentrant lock",
+        &["Lock", "Cycles a second", "redlatch / this", "Longest wait"],
+    );
+    for (name, rounds) in ["redlatch", "a hash counter by hand"].into_iter().zip(&results) {
+        let wait = format!("{:.1} ms", rounds.median(|round| round.longest_wait) * 1e3);
+        row(&[name.into(), whole(rounds.rate()), times(results[0].over(rounds)), wait]);
+    }
+}
+
 pub async fn contended(bench: &Bench) -> Vec<Bar> {
     let mut bars = Vec::new();
     for (work, processes, tasks) in
@@ -92,6 +116,7 @@ pub fn name(contender: Contender) -> String {
         Rslock(Tuning { retry: 1, .. }) => "rslock, retrying with no pause".into(),
         Rslock(Tuning { retry, .. }) => format!("rslock, retry {retry} ms"),
         Raw(_) => "raw".into(),
+        Floor(_) => "the floor".into(),
         Distkit(Tuning { retry, .. }) => format!("distkit, retry {retry} ms"),
         InProcess => "in-process mutex (the limit)".into(),
         other => other.to_string().to_lowercase(),

@@ -1,5 +1,5 @@
 -- The record of a cached key is a hash. Each version has up to three fields in it:
---   v<version>   "rl2 <fresh until> <kept until> <id> <kind> <bytes of stamps> <bytes of body>\n<stamps><body>"
+--   v<version>   "rl2 <fresh until> <kept until> <id> <kind> <bytes of stamps> <bytes of body> <fresh for>\n<stamps><body>"
 --                The kind is "value", "missing" for "not found", or "apart" if the body is in the next field.
 --   b<version>   a large body
 --   f<version>   "rl2 <until> <count> <id>": so many loads have failed, and under fail_for nobody is to load until then

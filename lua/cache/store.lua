@@ -49,10 +49,8 @@ local function store_value(key, version, fresh_ms, kept_ms, id, rest, body)
   redis.call('PEXPIRE', key, int(math.max(needed, kept_ms)))
 end
 
+-- A failure is small and soon gone, and its readers must hear of it, so it is noted even where a value would find no room.
 local function note_failure(key, version, hold_off_ms, kept_ms, id)
-  if not has_room_to_cache(0) then
-    return
-  end
   tidy(key)
   local before = redis.call('HGET', key, 'f' .. version)
   if id_in(before) ~= id then

@@ -1,7 +1,7 @@
 -- Step `i` of get_or_claim.lua, where its keys may be in use or the server may be in its grace. The recipe provides:
---   claim_for(i, token)   the function that writes the token's claim, or nil if the record stands in its way
---   displaces(i, held)    whether the step takes the lock from the holder that has this stored hold
---   found(i, max_bytes)   the reply of a step that claims nothing
+--   claim_for(i, token, held)   the function that writes the token's claim, or nil if the record stands in its way
+--   displaces(i, held)          whether the step takes the lock from the holder that has this stored hold
+--   found(i, max_bytes)         the reply of a step that claims nothing
 
 -- A larger body takes a read of its own, on a connection where it cannot delay a renewal.
 local MAX_BODY_BYTES = 16384
@@ -11,7 +11,8 @@ return function(i)
     return postponed()
   end
   local lock, ttl, token = KEYS[i], tonumber(ARGV[3 + count + i]), string.match(ARGV[3 + i], '^%S+')
-  local held, claim = redis.pcall('GET', lock), claim_for(i, token)
+  local held = redis.pcall('GET', lock)
+  local claim = claim_for(i, token, held)
   if claim and is_held_by(held, token) then
     claim(i)
     if ttl > 0 then

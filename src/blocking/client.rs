@@ -29,6 +29,15 @@ impl Client {
         Self::builder(target).connect()
     }
 
+    /// A client with a store of its own in memory, for tests: see [`crate::Client::in_memory`].
+    ///
+    /// # Panics
+    ///
+    /// If the system refuses a thread.
+    pub fn in_memory() -> Self {
+        Self::builder(crate::Memory::new()).connect_lazy().unwrap_or_else(|error| panic!("{error}"))
+    }
+
     /// Starts on a client with other settings.
     pub fn builder(target: impl Into<Target>) -> Builder {
         crate::Client::builder(target).into()

@@ -38,7 +38,7 @@ impl<K: Kind> Guard<K> {
     /// ```
     /// # fn send(_: u32) {}
     /// # fn main() -> redlatch::Result<()> {
-    /// # let client = redlatch::blocking::Client::connect(redlatch::Memory::new())?;
+    /// # let client = redlatch::blocking::Client::in_memory();
     /// let sent = client.mutex("mail").lock()?.run(|lease| {
     ///     (0..1000).take_while(|_| lease.is_held()).map(send).count()
     /// })?;
@@ -51,8 +51,8 @@ impl<K: Kind> Guard<K> {
     /// or if the release finds that Redis no longer has the hold.
     pub fn run<T>(self, work: impl FnOnce(Lease<K>) -> T) -> Result<T> {
         self.lease.inner.loss().map_or(Ok(()), Err)?;
-        let engine = self.held.as_ref().ok_or_else(Error::closed)?.raw.first.engine();
-        let output = engine.gate.admit_blocking(|| work(self.lease()));
+        let core = self.held.as_ref().ok_or_else(Error::closed)?.raw.first.core();
+        let output = core.gate.admit_blocking(|| work(self.lease()));
         // The release cannot report a loss once the client's thread has ended.
         self.lease.inner.loss().map_or(Ok(()), Err)?;
         match self.release() {
@@ -123,6 +123,12 @@ impl<K: Kind> Guard<K> {
     /// See [`Lease::wanted`].
     pub fn wanted(&self) {
         self.lease.wanted();
+    }
+
+    /// See [`Lease::is_wanted`].
+    #[must_use]
+    pub fn is_wanted(&self) -> bool {
+        self.lease.is_wanted()
     }
 
     pub(super) fn call<T, Work>(&self, work: impl FnOnce(Arc<crate::Guard<K>>) -> Work) -> Result<T>

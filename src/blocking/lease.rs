@@ -48,6 +48,12 @@ impl<K: Kind> Lease<K> {
     pub fn wanted(&self) {
         self.bridge.wait(self.inner.wanted());
     }
+
+    /// See [`crate::Lease::is_wanted`].
+    #[must_use]
+    pub fn is_wanted(&self) -> bool {
+        self.inner.is_wanted()
+    }
 }
 
 impl<K: Fenced> Lease<K> {

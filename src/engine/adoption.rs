@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::hold::{Bounds, Confirmed};
+use super::liveness::Liveness;
+use super::parts::Engine;
+use super::raw_guard::{Bounds, RawGuard};
+use super::spec::Spec;
 use super::token_guard::TokenGuard;
-use super::waiter::Won;
-use super::{Engine, RawGuard, Spec};
+use super::validity::{Confirmed, Won};
 use crate::base::error::Result;
 use crate::base::fence::Fence;
 use crate::store::{Grant, Hold};
@@ -29,10 +31,10 @@ impl Adoption {
 
     /// The step has granted the lock, in answer to a request that was sent no sooner than `sent`. From now on the hold is
     /// renewed like any other.
-    pub(crate) fn into_guard(self, fence: Fence, sent: Instant) -> RawGuard {
+    pub(crate) fn into_guard(self, engine: &Engine, fence: Fence, sent: Instant) -> RawGuard {
         let confirmed = Confirmed { sent, ttl: self.0.spec.ttl };
         let won = Won { grant: Grant { fence, fence_count: 1 }, confirmed };
-        RawGuard::new(self.0, None, won, None, Bounds::FromGrant)
+        RawGuard::new(&engine.holds, (self.0, Liveness::default()), won, None, Bounds::FromGrant)
     }
 
     /// The store is known to have nothing of this token, so it needs no release.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use super::Settings;
+use super::settings::Settings;
 use crate::base::error::Error;
 use crate::base::telemetry;
 
@@ -91,9 +91,9 @@ impl WaitDeadline {
 
 /// Since when requests have had no usable answer, and the last error.
 #[derive(Default)]
-pub(super) struct Outage(Mutex<Option<(Instant, Option<Box<Error>>)>>);
+pub(super) struct UnansweredSince(Mutex<Option<(Instant, Option<Box<Error>>)>>);
 
-impl Outage {
+impl UnansweredSince {
     /// Notes that a request is unanswered. Returns since when that has been so.
     pub(super) fn begin(&self, now: Instant) -> Instant {
         self.0.lock().get_or_insert((now, None)).0

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::spec::Spec;
-use crate::store::{Grant, Message, MessageHandler, OwnerHash};
+use crate::store::{Grant, Key, Message, MessageHandler, OwnerHash};
 
 /// This comes to about 5,000 requests a second.
 const POLL_PER_INBOX: Duration = Duration::from_micros(200);
@@ -51,8 +51,8 @@ impl Mailbox {
 /// A hash of a lock's key and of the owner that waits for it. A collision only wakes a waiter needlessly.
 type OwnedLock = u64;
 
-fn owned_lock(spec: &Spec, owner: OwnerHash) -> OwnedLock {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((&spec.key, owner))
+fn owned_lock(key: &Key, owner: OwnerHash) -> OwnedLock {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((key, owner))
 }
 
 #[derive(Default)]
@@ -63,29 +63,41 @@ struct Table {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Inboxes(Arc<Mutex<Table>>);
+pub(super) struct Inboxes(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    table: Mutex<Table>,
+    /// How many messages have found no inbox. It changes only while the table is locked.
+    undelivered: AtomicU64,
+}
 
 impl Inboxes {
-    pub(super) fn open(&self, serial: u64, spec: &Spec) -> Inbox {
-        let (mailbox, mut table) = (Arc::<Mailbox>::default(), self.0.lock());
-        let owned = spec.role.owner_hash().map(|owner| owned_lock(spec, owner));
+    pub(super) fn open(&self, serial: u64, key: &Key, owner: Option<OwnerHash>) -> Inbox {
+        let (mailbox, mut table) = (Arc::<Mailbox>::default(), self.0.table.lock());
+        let owned = owner.map(|owner| owned_lock(key, owner));
         table.mailboxes.insert(serial, mailbox.clone());
         table.by_owner.extend(owned.map(|owned| (owned, serial)));
         Inbox { all: self.clone(), serial, owned, mailbox }
     }
 
+    /// If this is the same after an inbox is opened as at some time before, that inbox has missed no message since then.
+    pub(super) fn undelivered(&self) -> u64 {
+        self.0.undelivered.load(SeqCst)
+    }
+
     /// Without messages, each inbox asks the store no more often than this, which bounds the client's polling.
     pub(super) fn min_poll_interval(&self) -> Duration {
-        POLL_PER_INBOX * u32::try_from(self.0.lock().mailboxes.len()).unwrap_or(u32::MAX)
+        POLL_PER_INBOX * u32::try_from(self.0.table.lock().mailboxes.len()).unwrap_or(u32::MAX)
     }
 
     pub(super) fn wake_all(&self) {
-        self.0.lock().mailboxes.values().for_each(|mailbox| mailbox.post(|mail| mail.woken = true));
+        self.0.table.lock().mailboxes.values().for_each(|mailbox| mailbox.post(|mail| mail.woken = true));
     }
 
     /// `owner` has just come to hold the lock, so those of its calls that wait for it can re-enter.
-    pub(super) fn wake_owner(&self, spec: &Spec, owner: OwnerHash) {
-        let (table, owned) = (self.0.lock(), owned_lock(spec, owner));
+    pub(super) fn wake_owner(&self, key: &Key, owner: OwnerHash) {
+        let (table, owned) = (self.0.table.lock(), owned_lock(key, owner));
         let serials = table.by_owner.range((owned, 0)..=(owned, u64::MAX));
         serials
             .filter_map(|(_, serial)| table.mailboxes.get(serial))
@@ -97,9 +109,12 @@ impl Inboxes {
     pub(super) fn handler(&self) -> MessageHandler {
         let all = self.clone();
         Arc::new(move |message| {
-            let Some(mailbox) = all.0.lock().mailboxes.get(&message.token().serial).cloned() else {
+            let table = all.0.table.lock();
+            let Some(mailbox) = table.mailboxes.get(&message.token().serial).cloned() else {
+                all.0.undelivered.fetch_add(1, SeqCst);
                 return;
             };
+            drop(table);
             mailbox.post(|mail| match message {
                 Message::Grant { grant, stamp, .. } => mail.handed = Some(Handed { grant, stamp }),
                 Message::Wake { .. } => mail.woken = true,
@@ -149,7 +164,7 @@ impl Inbox {
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        let mut table = self.all.0.lock();
+        let mut table = self.all.0.table.lock();
         table.mailboxes.remove(&self.serial);
         if let Some(owned) = self.owned {
             table.by_owner.remove(&(owned, self.serial));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
+use super::parts::Engine;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits::{self, RESERVED};
 use crate::store::{Found, Key, ListedHolder, Listing, Release, Token, Tries};

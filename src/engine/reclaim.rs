@@ -4,71 +4,35 @@
 //! reclaimed at once, and not at its next renewal. The store decides whether it is in time.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
-
-use super::Engine;
-use super::hold::{ActiveHold, State};
-use super::validity::{LossReason, ttl_covering};
+use super::hold::{ActiveHold, Holds};
+use super::validity::LossReason;
 use crate::base::planted::is_planted;
-use crate::store::{Holds, Token};
+use crate::store::{self, Token};
 
-/// When the store last asked for every hold to be reclaimed.
-#[derive(Default)]
-pub(super) struct LastReclaim(Mutex<Option<Instant>>);
+struct HoldsForStore(Weak<Holds>);
 
-impl LastReclaim {
-    /// Whether a grant that was asked for at `sent` may be from before that, although it became a hold only afterwards.
-    pub(super) fn may_have_missed(&self, sent: Instant) -> bool {
-        *self.0.lock() >= Some(sent)
-    }
+pub(super) fn for_store(holds: &Arc<Holds>) -> Arc<dyn store::Holds> {
+    Arc::new(HoldsForStore(Arc::downgrade(holds)))
 }
 
-struct EngineHolds(Weak<Engine>);
-
-pub(super) fn holds_of(engine: &Arc<Engine>) -> Arc<dyn Holds> {
-    Arc::new(EngineHolds(Arc::downgrade(engine)))
-}
-
-impl Holds for EngineHolds {
+impl store::Holds for HoldsForStore {
     fn any(&self) -> bool {
-        self.0.upgrade().is_some_and(|engine| engine.watchdog.has_holds())
+        self.0.upgrade().is_some_and(|holds| !holds.is_empty())
     }
 
     fn reclaim(&self) {
-        if let Some(engine) = self.0.upgrade() {
-            *engine.last_reclaim.0.lock() = Some(Instant::now());
+        if let Some(holds) = self.0.upgrade() {
+            holds.note_reclaim();
             if !is_planted("reclaim-waits-for-a-renewal") {
-                engine.watchdog.holds().iter().for_each(ActiveHold::reclaim_soon);
+                holds.all().iter().for_each(ActiveHold::reclaim_soon);
             }
         }
     }
 
     fn lose(&self, token: Token) {
-        if let Some(hold) = self.0.upgrade().and_then(|engine| engine.watchdog.find(token)) {
+        if let Some(hold) = self.0.upgrade().and_then(|holds| holds.find(|hold| hold.token == token)) {
             hold.lose(LossReason::Refused);
         }
-    }
-}
-
-impl ActiveHold {
-    /// An idle retained lock is given up instead. An expendable hold is only renewed, which shows whether it is there.
-    pub(super) fn reclaim_soon(self: &Arc<Self>) {
-        self.end_retention();
-        let mut state = self.state.lock();
-        if !state.over {
-            state.needs_reclaim = !self.spec.options.is_expendable;
-            state.failures = 0;
-            self.schedule(&mut state, Some(Instant::now()), Duration::ZERO);
-        }
-    }
-}
-
-impl State {
-    /// The TTL that covers what the guard counts on.
-    pub(super) fn ttl_relied_on(&self, now: Instant) -> Duration {
-        ttl_covering(self.validity.until().map_or(Duration::ZERO, |until| until.saturating_duration_since(now)))
     }
 }

@@ -1,64 +1,112 @@
-//! For `retain_for`: for how long a hold may be kept between two guards, and which locks are not to be kept for now.
+//! For `retain_for`: keeps a hold between two guards, for as long as nobody else asks for the lock.
+//!
+//! The next guard of such a hold is *parked*. It belongs to a task in the background, which drops it, and so releases the lock,
+//! when its time is up or the [monitor](super::monitor) recalls it. The local queue only knows where to find it.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Engine, Spec};
-use crate::store::Key;
+use super::local_queue::{HolderHead, LocalQueue, ParkingSlot};
+use super::monitor::Monitor;
+use super::spec::Spec;
 
 /// How many guards may use one retained grant. The store reserves no more fences than this at once.
 pub(super) const MAX_RETAINED_USES: u32 = 1000;
 
-pub(super) struct Retention {
-    /// Until when the store's last answer is recent enough to go by.
-    pub(super) trusted_until: Instant,
-    /// Set while no guard uses the hold.
-    pub(super) idle_until: Option<Instant>,
-    /// The monitor has no timer for the end of an idle spell, so the next one must wake it.
-    pub(super) needs_timer: bool,
+pub(super) struct Retention<Guard> {
+    monitor: Arc<Monitor>,
+    slot: Arc<ParkingSlot<Guard>>,
+    /// When the task will look at the parked guard next. It is locked only while the slot is.
+    next_look: Mutex<Option<Instant>>,
+    parked: Notify,
 }
 
-impl Retention {
-    pub(super) fn is_trusted(&self, now: Instant) -> bool {
-        now < self.trusted_until
-    }
-
-    /// A guard is about to use the hold. Gives false if it has been idle for too long.
-    pub(super) fn end_idling(&mut self, now: Instant, last_reuse: Instant) -> bool {
-        self.idle_until.take().is_none_or(|until| now < until.min(last_reuse) && self.is_trusted(now))
-    }
+pub(super) trait Parkable: Send + 'static {
+    /// When the guard is to be dropped. The answer to a renewal can make that later.
+    fn parked_until(&self) -> Instant;
 }
 
-/// The last moment at which an idle hold may go to a guard. It is not renewed while idle, and that guard needs time
+/// The last moment at which a parked guard may go to a task. Its hold is not renewed while it is parked, and that task needs time
 /// for a renewal.
 pub(super) fn last_reuse(valid_until: Instant, spec: &Spec) -> Instant {
     valid_until.checked_sub(spec.ttl / 3).unwrap_or_else(Instant::now)
 }
 
-/// The locks that a rival has just tried. If one were retained again at once, that rival's next try would fail too.
-#[derive(Default)]
-pub(super) struct RecentlyTried(Mutex<HashSet<Key>>);
-
-impl RecentlyTried {
-    pub(super) fn contains(&self, key: &Key) -> bool {
-        self.0.lock().contains(key)
+impl<Guard: Parkable> Retention<Guard> {
+    /// `monitor` must hear of tries. The result is gone once the lock may no longer be retained.
+    pub(super) fn start(
+        monitor: Arc<Monitor>,
+        queue: Arc<LocalQueue<Guard>>,
+        pause_after_a_try: Duration,
+    ) -> Weak<Self> {
+        let retention =
+            Arc::new(Self { monitor, slot: Arc::default(), next_look: Mutex::default(), parked: Notify::new() });
+        let (handle, core) = (Arc::downgrade(&retention), queue.core().clone());
+        core.spawn(async move {
+            let was_tried = retention.wait_for_recall().await;
+            // If the lock were retained again at once, that rival's next try would fail too.
+            let _bar = was_tried.then(|| queue.bar_retention());
+            let parked = retention.slot.lock().take();
+            drop((parked, retention));
+            if was_tried {
+                let _ = timeout(pause_after_a_try, queue.core().gate.closed()).await;
+            }
+        });
+        handle
     }
 
-    /// Keeps the lock from being retained for one waiter lease.
-    pub(super) fn add(engine: &Arc<Engine>, spec: &Spec) {
-        if engine.recently_tried.0.lock().insert(spec.key.clone()) {
-            let (owner, key, pause) = (engine.clone(), spec.key.clone(), engine.waiter_lease(spec));
-            engine.spawn(async move {
-                sleep(pause).await;
-                let mut keys = owner.recently_tried.0.lock();
-                keys.remove(&key);
-                if keys.is_empty() {
-                    keys.shrink_to_fit();
-                }
-            });
+    /// It says whether the recall was for a rival that only tried.
+    async fn wait_for_recall(&self) -> bool {
+        loop {
+            let parked_until = {
+                let (slot, mut next_look) = (self.slot.lock(), self.next_look.lock());
+                *next_look = slot.as_ref().map(Guard::parked_until);
+                *next_look
+            };
+            if parked_until.is_some_and(|until| until <= Instant::now()) {
+                self.monitor.recall();
+            }
+            tokio::select! {
+                biased;
+                was_tried = self.monitor.recalled() => return was_tried,
+                () = self.parked.notified() => {}
+                Some(()) = OptionFuture::from(parked_until.map(sleep_until)) => {}
+            }
         }
+    }
+
+    pub(super) fn is_unasked_for(&self, now: Instant) -> bool {
+        self.monitor.is_unasked_for(now)
+    }
+
+    pub(super) fn is_recalled(&self) -> bool {
+        self.monitor.is_recalled()
+    }
+
+    /// Parks the guard that `next` makes of `parts`, unless somebody wants the lock. Then it gives `parts` back.
+    pub(super) fn park<Parts>(
+        &self,
+        parts: Parts,
+        head: impl FnOnce(&Parts) -> &HolderHead<Guard>,
+        next: impl FnOnce(Parts) -> Guard,
+    ) -> Result<(), Parts> {
+        // A task that the queue sends here finds the guard, since it must wait for the slot.
+        let mut slot = self.slot.lock();
+        if self.is_recalled() || !head(&parts).mark_parked(&self.slot) {
+            return Err(parts);
+        }
+        assert!(slot.is_none(), "a hold has one guard at a time");
+        let until = slot.insert(next(parts)).parked_until();
+        let mut next_look = self.next_look.lock();
+        if next_look.is_none_or(|look| until < look) {
+            *next_look = Some(until);
+            self.parked.notify_one();
+        }
+        Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
-use crate::base::error::{Error, Result};
+use super::core::Core;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
 use crate::store::{Capabilities, Key, LockKind, Role, Support};
 
@@ -58,8 +58,8 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    pub(crate) fn new(engine: &Engine, key: Key, role: Role, mut options: Options) -> Result<Arc<Self>> {
-        let (ttl, store) = (options.ttl.take().unwrap_or(engine.settings.ttl), &engine.capabilities);
+    pub(crate) fn new(core: &Core, key: Key, role: Role, mut options: Options) -> Result<Arc<Self>> {
+        let (ttl, store) = (options.ttl.take().unwrap_or(core.settings.ttl), &core.capabilities);
         limits::check_lease("ttl", ttl, store.max_ttl)?;
         check_role(&role)?;
         check_options(&options, store.max_ttl)?;
@@ -74,6 +74,11 @@ impl Spec {
 
     pub(crate) fn kind(&self) -> &'static str {
         self.role.kind.as_str()
+    }
+
+    /// For how long a waiter's entry in the store's queue lasts unless it is refreshed.
+    pub(super) fn waiter_lease(&self, core: &Core) -> Duration {
+        core.settings.waiter_lease.min(self.ttl)
     }
 
     /// Whether it is renewed for as long as it is held, and freed when released.
@@ -99,6 +104,27 @@ impl Spec {
             (role.kind, role.weight, role.limit, *ttl, Options { retain: None, ..*options })
         };
         terms(self) == terms(other) && self.role.party == other.role.party
+    }
+}
+
+/// How many of a client's tasks may wait for one name. The default is any number.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct MaxWaiters(pub(crate) Option<usize>);
+
+impl MaxWaiters {
+    pub(crate) fn validate(self) -> Result<()> {
+        if self.0 == Some(0) { Err(Error::invalid("max_waiters must be at least 1")) } else { Ok(()) }
+    }
+
+    /// Fails if one more may not join `waiters`.
+    pub(crate) fn check(self, waiters: usize, name: &str) -> Result<()> {
+        match self.0.filter(|&max| waiters >= max) {
+            Some(max) => Err(Error::new(
+                ErrorKind::Overloaded,
+                format!("max_waiters is {max}, and so many tasks of this client already wait for {name:?}"),
+            )),
+            None => Ok(()),
+        }
     }
 }
 

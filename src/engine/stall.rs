@@ -20,7 +20,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::Engine;
 use super::spec::Spec;
 use crate::base::planted::is_planted;
 use crate::base::telemetry;
@@ -32,14 +31,14 @@ const WAITING: u8 = 0;
 const WOKEN: u8 = 1;
 const OVERDUE: u8 = 2;
 
-struct Call<T> {
+struct PendingCall<T> {
     /// `None` once it has been cancelled.
     work: Mutex<Option<BoxFuture<'static, T>>>,
     state: AtomicU8,
     task: AtomicWaker,
 }
 
-impl<T> Wake for Call<T> {
+impl<T> Wake for PendingCall<T> {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -50,7 +49,7 @@ impl<T> Wake for Call<T> {
     }
 }
 
-/// A [`Call`] of any output.
+/// A [`PendingCall`] of any output.
 trait AnyCall: Send + Sync {
     fn state(&self) -> &AtomicU8;
     fn wake_task(&self);
@@ -58,7 +57,7 @@ trait AnyCall: Send + Sync {
     fn cancel_if_overdue(&self) -> bool;
 }
 
-impl<T> AnyCall for Call<T> {
+impl<T> AnyCall for PendingCall<T> {
     fn state(&self) -> &AtomicU8 {
         &self.state
     }
@@ -76,7 +75,7 @@ impl<T> AnyCall for Call<T> {
     }
 }
 
-struct Entry {
+struct WatchedCall {
     call: Arc<dyn AnyCall>,
     spec: Arc<Spec>,
     limit: Duration,
@@ -85,7 +84,7 @@ struct Entry {
 
 #[derive(Default)]
 struct Table {
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, WatchedCall>,
     next_id: u64,
     /// The time between sweeps. There are none once one has found no call.
     period: Option<Duration>,
@@ -106,7 +105,8 @@ impl PendingCalls {
         limit: Duration,
         work: BoxFuture<'static, T>,
     ) -> Option<T> {
-        let call = Arc::new(Call { work: Mutex::new(Some(work)), state: WAITING.into(), task: AtomicWaker::new() });
+        let call =
+            Arc::new(PendingCall { work: Mutex::new(Some(work)), state: WAITING.into(), task: AtomicWaker::new() });
         let waker = Waker::from(call.clone());
         let mut registration = Registration { calls: self, call, id: None };
         poll_fn(|task| {
@@ -119,7 +119,7 @@ impl PendingCalls {
             };
             let progress = work.as_mut().poll(&mut Context::from_waker(&waker));
             if progress.is_pending() && id.is_none() {
-                *id = Some(calls.add(Entry {
+                *id = Some(calls.add(WatchedCall {
                     call: call.clone(),
                     spec: spec.clone(),
                     limit,
@@ -131,7 +131,7 @@ impl PendingCalls {
         .await
     }
 
-    fn add(&self, entry: Entry) -> u64 {
+    fn add(&self, entry: WatchedCall) -> u64 {
         let (mut table, period) = (self.table.lock(), entry.limit / SWEEPS_IN_A_LIMIT);
         if table.period.is_none_or(|present| period < present) {
             table.period = Some(period);
@@ -196,7 +196,7 @@ impl PendingCalls {
 /// Ends a call when its future is dropped.
 struct Registration<'a, T> {
     calls: &'a PendingCalls,
-    call: Arc<Call<T>>,
+    call: Arc<PendingCall<T>>,
     id: Option<u64>,
 }
 
@@ -205,21 +205,5 @@ impl<T> Drop for Registration<'_, T> {
         let _entry = self.id.and_then(|id| self.calls.table.lock().entries.remove(&id));
         // The work holds wakers that lead back to it, so it would not be freed otherwise.
         let _work = self.call.work.lock().take();
-    }
-}
-
-/// Runs what `start` gives, and starts it again after each stall. Others wait for it for one waiter lease at most.
-pub(crate) async fn restart_if_stalled<T: 'static>(
-    engine: &Engine,
-    spec: &Arc<Spec>,
-    start: impl Fn() -> BoxFuture<'static, T>,
-) -> T {
-    let mut limit = engine.waiter_lease(spec) / 2;
-    loop {
-        if let Some(output) = engine.pending_calls.run(spec, limit, start()).await {
-            return output;
-        }
-        // A future that is polled, but seldom, would otherwise never get to its end.
-        limit = limit.saturating_mul(2);
     }
 }

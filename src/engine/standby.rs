@@ -12,14 +12,13 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::hold::State;
-use super::{Engine, reclaim};
+use super::hold::HoldState;
+use super::parts::Engine;
+use super::reclaim;
 use crate::base::error::Result;
 use crate::base::{runtime, telemetry};
 use crate::store::Store;
@@ -44,32 +43,18 @@ static THREAD: LazyLock<Option<Handle>> = LazyLock::new(|| {
 /// Opens another store for the same target, on the given runtime.
 pub(crate) type OpenStore = Box<dyn Fn(&Handle) -> Result<Box<dyn Store>> + Send + Sync>;
 
-/// An engine's link to its standby task.
-#[derive(Default)]
-pub(super) struct Standby {
-    /// The task, until the first grant starts it.
-    unstarted: Mutex<Option<Task>>,
-    wake: Notify,
-}
-
-impl Standby {
-    pub(super) fn wake(&self) {
-        if let Some(task) = self.unstarted.lock().take()
-            && let Some(thread) = &*THREAD
-        {
-            thread.spawn(task.run());
-        }
-        self.wake.notify_one();
-    }
-}
-
 /// Gives an engine that runs on `runtime` a standby. It gives up once that has been blocked for `max_blocked`.
 pub(crate) fn provide(engine: &Arc<Engine>, runtime: Handle, open_store: OpenStore, max_blocked: Duration) {
-    let task = Task { engine: Arc::downgrade(engine), runtime, open_store, max_blocked, probe: None, store: None };
-    *engine.watchdog.standby.unstarted.lock() = Some(task);
+    let task = Standby { engine: Arc::downgrade(engine), runtime, open_store, max_blocked, probe: None, store: None };
+    let start = move || {
+        if let Some(thread) = &*THREAD {
+            thread.spawn(task.run());
+        }
+    };
+    *engine.holds.start_standby.lock() = Some(Box::new(start));
 }
 
-struct Task {
+struct Standby {
     engine: Weak<Engine>,
     /// The engine's runtime.
     runtime: Handle,
@@ -91,7 +76,7 @@ impl Drop for OwnStore {
     }
 }
 
-impl Task {
+impl Standby {
     async fn run(mut self) {
         if let Some(engine) = self.engine.upgrade() {
             tokio::select! {
@@ -102,7 +87,8 @@ impl Task {
     }
 
     async fn stand_by(&mut self, engine: &Arc<Engine>) {
-        let (watchdog, mut renewals) = (&engine.watchdog, FuturesUnordered::new());
+        let schedule = &engine.holds;
+        let mut renewals = FuturesUnordered::new();
         let mut has_given_up = false;
         loop {
             let now = Instant::now();
@@ -113,10 +99,10 @@ impl Task {
             }
             has_given_up = blocked_for >= self.max_blocked;
 
-            let is_time = watchdog.next_look().is_some_and(|look| look <= now);
-            if is_blocked || is_time || !watchdog.has_holds() {
-                let holds = watchdog.begin_look(now + PROBE_PERIOD, now + self.max_blocked);
-                let is_late = move |state: &State, now| {
+            let is_time = schedule.next_look().is_some_and(|look| look <= now);
+            if is_blocked || is_time || schedule.is_empty() {
+                let holds = schedule.begin_look(now + PROBE_PERIOD, now + self.max_blocked);
+                let is_late = move |state: &HoldState, now| {
                     state.overdue.is_some_and(|time| time <= now)
                         || is_blocked && state.due.is_some_and(|due| due <= now)
                 };
@@ -126,14 +112,14 @@ impl Task {
                         renewals.extend(hold.clone().renew_if(store, is_late));
                     }
                     let overdue = hold.state.lock().overdue;
-                    overdue.filter(|&time| time > now).into_iter().for_each(|time| watchdog.look_by(time));
+                    overdue.filter(|&time| time > now).into_iter().for_each(|time| schedule.look_by(time));
                 }
             }
             self.store.take_if(|own| has_given_up || own.last_needed + LINGER <= now);
 
             let period = if is_blocked { LOOK_WHILE_BLOCKED } else { PROBE_PERIOD };
             let pause = async {
-                match watchdog.next_look() {
+                match schedule.next_look() {
                     Some(look) => sleep_until(look.min(now + period)).await,
                     None if self.store.is_some() => sleep(period).await,
                     None => pending().await,
@@ -141,7 +127,7 @@ impl Task {
             };
             let woken = async {
                 sleep(MIN_PAUSE).await;
-                watchdog.standby.wake.notified().await;
+                schedule.wakes_standby.notified().await;
             };
             let answers = async {
                 while renewals.next().await.is_some() {}
@@ -170,7 +156,7 @@ impl Task {
         if self.store.is_none() {
             telemetry::renewing_from_standby();
             let store = (self.open_store)(&Handle::current()).ok()?;
-            store.attach(reclaim::holds_of(engine));
+            store.attach(reclaim::for_store(&engine.holds));
             // From its first connection on, it notices a new run of the master.
             drop(store.connect());
             self.store = Some(OwnStore { store, last_needed: now });

@@ -1,12 +1,14 @@
-//! Counts this client's holders and waiters, and bounds the waiters.
+//! Counts this client's holders and waiters.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::local_queue::{LocalQueue, Watcher};
-use super::{Engine, Spec};
-use crate::base::error::{Error, ErrorKind, Result};
+use super::local_queue;
+use super::parts::Engine;
+use super::raw_guard::RawGuard;
+use super::spec::{MaxWaiters, Spec};
+use crate::base::error::Result;
 
 /// What one client is doing at one moment. See [`Client::stats`](crate::Client::stats).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,31 +35,13 @@ pub struct NameStats {
     pub longest_wait: Duration,
 }
 
-/// How many of a client's tasks may wait for one name. The default is any number.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct MaxWaiters(pub(crate) Option<usize>);
-
-impl MaxWaiters {
-    pub(crate) fn validate(self) -> Result<()> {
-        if self.0 == Some(0) { Err(Error::invalid("max_waiters must be at least 1")) } else { Ok(()) }
-    }
-
-    /// Fails if one more may not join `waiters`.
-    pub(crate) fn check(self, waiters: usize, name: &str) -> Result<()> {
-        match self.0.filter(|&max| waiters >= max) {
-            Some(max) => Err(Error::new(
-                ErrorKind::Overloaded,
-                format!("max_waiters is {max}, and so many tasks of this client already wait for {name:?}"),
-            )),
-            None => Ok(()),
-        }
-    }
-}
+/// Counts a task among the waiters for a lock until it is dropped.
+pub(crate) type Watcher = local_queue::Watcher<RawGuard>;
 
 impl Engine {
     pub(crate) fn stats(&self) -> Stats {
         let mut names = BTreeMap::<String, NameStats>::new();
-        for hold in self.watchdog.holds() {
+        for hold in self.holds.all() {
             names.entry(hold.spec.name().into()).or_default().holders += 1;
         }
         for queue in self.local_queues.all() {
@@ -74,7 +58,7 @@ impl Engine {
     }
 
     /// Counts a task among the waiters for a lock until the result is dropped, whether or not it asks for the lock.
-    pub(crate) fn watch(self: &Arc<Self>, spec: &Arc<Spec>, max_waiters: MaxWaiters) -> Result<Watcher> {
-        LocalQueue::of(self, spec).watch(max_waiters)
+    pub(crate) fn watch(&self, spec: &Arc<Spec>, max_waiters: MaxWaiters) -> Result<Watcher> {
+        self.local_queue(spec).watch(max_waiters)
     }
 }

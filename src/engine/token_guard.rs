@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::hold::Liveness;
-use super::shutdown::WorkGuard;
-use super::{Engine, Spec};
+use super::core::{Core, WorkGuard};
+use super::spec::Spec;
 use crate::base::error::Result;
 use crate::base::planted::is_planted;
 use crate::base::telemetry;
@@ -27,16 +26,16 @@ pub(super) struct TokenGuard {
 
 impl TokenGuard {
     pub(super) fn new(work: WorkGuard, spec: Arc<Spec>) -> Self {
-        Self { id: work.engine().new_token(), work, spec, sent: false, keep_until: None }
+        Self { id: work.core().new_token(), work, spec, sent: false, keep_until: None }
     }
 
-    pub(super) fn engine(&self) -> &Arc<Engine> {
-        self.work.engine()
+    pub(super) fn core(&self) -> &Arc<Core> {
+        self.work.core()
     }
 
-    /// The hold that this token asks for.
-    pub(super) fn hold(&self, liveness: Option<&Liveness>) -> Hold {
-        Hold { token: self.id, role: self.spec.role.clone(), grace: liveness.map(|liveness| liveness.grace) }
+    /// The hold that this token asks for. With a `grace`, it outlasts its client's connection for only so long.
+    pub(super) fn hold(&self, grace: Option<Duration>) -> Hold {
+        Hold { token: self.id, role: self.spec.role.clone(), grace }
     }
 
     /// The request is queued before this returns.
@@ -48,7 +47,7 @@ impl TokenGuard {
         Some(self.send(match rest.filter(|rest| !rest.is_zero()) {
             // The hold moves to a token that nobody has, so that a late renewal cannot prolong it.
             Some(ttl) => {
-                let to = Hold { token: self.engine().new_token(), ..self.hold(None) };
+                let to = Hold { token: self.core().new_token(), ..self.hold(None) };
                 Release::Park(Transfer { from: self.id, max_fence: None, to, ttl, is_resumption: false })
             }
             None => Release::Token(self.spec.role.kind, self.id),
@@ -59,19 +58,13 @@ impl TokenGuard {
     pub(super) fn replace(&mut self) {
         drop(self.release());
         if !is_planted("token-reused-after-a-lapsed-grant") {
-            self.id = self.engine().new_token();
+            self.id = self.core().new_token();
         }
     }
 
-    /// Gives back what a failed attempt won, but keeps its entry in the queue.
-    pub(super) fn next_attempt(&mut self) {
-        drop(self.send(Release::Undo(self.id)));
-        self.id.attempt += 1;
-    }
-
     pub(super) fn send(&self, request: Release) -> PendingRelease {
-        let (work, spec, tries) = (WorkGuard::new(self.engine()), self.spec.clone(), Tries::default());
-        let first = Some(work.engine().store.release(&spec.key, request.clone(), spec.ttl, tries));
+        let (work, spec, tries) = (WorkGuard::new(self.core()), self.spec.clone(), Tries::default());
+        let first = Some(work.core().store.release(&spec.key, request.clone(), spec.ttl, tries));
         PendingRelease(Some(Box::new(Releasing { work, spec, request, first, tries })))
     }
 }
@@ -94,16 +87,16 @@ struct Releasing {
 impl Releasing {
     async fn retry_while(&mut self, keep_trying: impl Fn() -> bool) -> Result<Found> {
         let Self { work, spec, request, first, tries } = self;
-        let again = |tries| work.engine().store.release(&spec.key, request.clone(), spec.ttl, tries);
+        let again = |tries| work.core().store.release(&spec.key, request.clone(), spec.ttl, tries);
         let send = |tries| first.take().unwrap_or_else(|| again(tries));
-        work.engine().retry_while(&spec.key, tries, Duration::ZERO, keep_trying, send).await
+        work.core().retry_while(&spec.key, tries, Duration::ZERO, keep_trying, send).await
     }
 
     /// Tries until the hold must have expired, within the outage limit.
     async fn finish(mut self) {
-        let engine = self.work.engine().clone();
-        let until = Instant::now() + self.spec.ttl.min(engine.settings.outage_limit);
-        let outcome = self.retry_while(|| !engine.gate.is_closed() && Instant::now() < until).await;
+        let core = self.work.core().clone();
+        let until = Instant::now() + self.spec.ttl.min(core.settings.outage_limit);
+        let outcome = self.retry_while(|| !core.gate.is_closed() && Instant::now() < until).await;
         // An undo follows every failed attempt, whose caller hears of the outage anyway.
         if let Some(error) = outcome.err().filter(|_| !matches!(self.request, Release::Undo(_))) {
             telemetry::release_failed(self.spec.name(), &error);
@@ -111,7 +104,7 @@ impl Releasing {
     }
 }
 
-/// A release that is on its way. If this is dropped, or fails, the watchdog finishes the release.
+/// A release that is on its way. If this is dropped, or fails, the release is finished in the background.
 pub(super) struct PendingRelease(Option<Box<Releasing>>);
 
 impl PendingRelease {
@@ -129,7 +122,7 @@ impl PendingRelease {
 impl Drop for PendingRelease {
     fn drop(&mut self) {
         if let Some(releasing) = self.0.take() {
-            releasing.work.engine().clone().watchdog.post(Box::pin(releasing.finish()));
+            releasing.work.core().clone().background.post(Box::pin(releasing.finish()));
         }
     }
 }

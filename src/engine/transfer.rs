@@ -13,13 +13,14 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, FutureExt, try_join_all};
 use tokio::time::Instant;
 
-use super::hold::{Bounds, Confirmed, Liveness};
-use super::raw_guard::Transferable;
-use super::shutdown::WorkGuard;
+use super::core::WorkGuard;
+use super::hold::Holds;
+use super::liveness::Liveness;
+use super::parts::Engine;
+use super::raw_guard::{Bounds, RawGuard, Transferable};
+use super::spec::{Options, Spec};
 use super::token_guard::TokenGuard;
-use super::validity::{LossReason, ttl_covering};
-use super::waiter::Won;
-use super::{Engine, Options, RawGuard, Spec};
+use super::validity::{Confirmed, LossReason, Won, ttl_covering};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::base::limits;
@@ -44,41 +45,37 @@ struct Move {
 
 impl Move {
     fn new(from: TokenGuard, spec: Arc<Spec>, fence: Fence, held_until: Option<Instant>) -> Self {
-        let mut to = TokenGuard::new(WorkGuard::new(from.engine()), spec);
+        let mut to = TokenGuard::new(WorkGuard::new(from.core()), spec);
         to.keep_until = from.keep_until;
         Self { from, to, fence, held_until }
     }
 
     /// Gives `None` if the old token may not have held all along, or the new lease is already over.
-    async fn run(&mut self, ttl: Duration, liveness: Option<&Liveness>) -> Result<Option<Confirmed>> {
+    async fn run(&mut self, ttl: Duration, liveness: &Liveness) -> Result<Option<Confirmed>> {
         self.to.sent = true;
-        let engine = self.to.engine();
-        let max_fence = engine.capabilities.atomic.then_some(self.fence);
+        let core = self.to.core();
+        let max_fence = core.capabilities.atomic.then_some(self.fence);
         let is_resumption = self.held_until.is_none();
-        let request = Transfer { from: self.from.id, max_fence, to: self.to.hold(liveness), ttl, is_resumption };
+        let request =
+            Transfer { from: self.from.id, max_fence, to: self.to.hold(liveness.grace()), ttl, is_resumption };
         let mut sent = Instant::now();
         let send = || {
             sent = Instant::now();
-            engine.store.transfer(&self.to.spec.key, request.clone())
+            core.store.transfer(&self.to.spec.key, request.clone())
         };
-        let found = engine.retry(&self.to.spec.key, send).await?;
+        let found = core.retry(&self.to.spec.key, send).await?;
         let is_late = max_fence.is_none() && self.held_until.is_some_and(|until| Instant::now() >= until);
         if found == Found::Gone || is_late {
             return Ok(None);
         }
         // In a store that is not atomic, some masters may still have the old token's hold or entry.
-        self.from.sent &= !engine.capabilities.atomic;
-        Ok(Some(Confirmed { sent, ttl }).filter(|confirmed| Instant::now() < confirmed.safe_until(liveness)))
+        self.from.sent &= !core.capabilities.atomic;
+        Ok(Some(Confirmed { sent, ttl }).filter(|&confirmed| Instant::now() < liveness.safe_until(confirmed)))
     }
 
-    fn into_guard(self, liveness: Option<Liveness>, confirmed: Confirmed, bounds: Bounds) -> RawGuard {
-        RawGuard::new(
-            self.to,
-            liveness,
-            Won { grant: Grant { fence: self.fence, fence_count: 1 }, confirmed },
-            None,
-            bounds,
-        )
+    fn into_guard(self, holds: &Arc<Holds>, liveness: Liveness, confirmed: Confirmed, bounds: Bounds) -> RawGuard {
+        let won = Won { grant: Grant { fence: self.fence, fence_count: 1 }, confirmed };
+        RawGuard::new(holds, (self.to, liveness), won, None, bounds)
     }
 }
 
@@ -89,25 +86,25 @@ fn rest_of(bound: Option<Instant>, now: Instant) -> Option<Duration> {
 
 /// Turns a write hold into a read hold, with what is left of its lease and its bounds.
 pub(crate) async fn downgrade(guard: RawGuard) -> Result<RawGuard> {
-    let (fence, old) = (guard.validity().fence, guard.spec().clone());
+    let (fence, old, holds) = (guard.validity().fence, guard.spec().clone(), guard.hold.schedule.clone());
     let Transferable { token, liveness, until, ends_by } = guard.into_transferable()?;
     let now = Instant::now();
     let left = until.saturating_duration_since(now);
     let ttl = if old.options.renew && left <= old.ttl { old.ttl } else { ttl_covering(left) };
-    let caps = [rest_of(ends_by, now), token.engine().capabilities.max_ttl];
+    let caps = [rest_of(ends_by, now), token.core().capabilities.max_ttl];
     let ttl = caps.into_iter().flatten().fold(ttl, Duration::min).max(Duration::from_millis(1));
 
     let role = Role { label: old.role.label.clone(), ..Role::new(LockKind::Read) };
     let bounds = Bounds::Inherited { keep_until: token.keep_until, ends_by };
     let mut moving = Move::new(token, Arc::new(Spec { role, ..Spec::clone(&old) }), fence, Some(until));
-    let confirmed = moving.run(ttl, liveness.as_ref()).await?.ok_or_else(|| LossReason::Refused.error(old.name()))?;
-    Ok(moving.into_guard(liveness, confirmed, bounds))
+    let confirmed = moving.run(ttl, &liveness).await?.ok_or_else(|| LossReason::Refused.error(old.name()))?;
+    Ok(moving.into_guard(&holds, liveness, confirmed, bounds))
 }
 
 /// Leaves each lock taken for `span`, under a token that only the result knows.
 pub(crate) async fn detach(guards: Vec<RawGuard>, span: Duration) -> Result<Vec<Detached>> {
     for guard in &guards {
-        limits::check_lease("detach", span, guard.engine().capabilities.max_ttl)?;
+        limits::check_lease("detach", span, guard.core().capabilities.max_ttl)?;
         guard.check_max_hold("detach", span)?;
     }
     let (mut moves, mut tickets) = (Vec::new(), Vec::new());
@@ -124,7 +121,7 @@ pub(crate) async fn detach(guards: Vec<RawGuard>, span: Duration) -> Result<Vec<
     }
     let transfers = moves.iter_mut().zip(&tickets).map(|(moving, ticket)| async move {
         let ttl = span.max(ticket.spec.options.min_hold.unwrap_or_default());
-        moving.run(ttl, None).await?.ok_or_else(|| LossReason::Refused.error(ticket.spec.name()))
+        moving.run(ttl, &Liveness::default()).await?.ok_or_else(|| LossReason::Refused.error(ticket.spec.name()))
     });
     try_join_all(transfers).await?;
     moves.iter_mut().for_each(|moving| moving.to.sent = false);
@@ -142,7 +139,7 @@ pub(crate) async fn resume(engine: &Arc<Engine>, holds: Vec<Detached>) -> Result
     guards.unwrap_or_else(|| Err(LossReason::Expired.error(first.name())))
 }
 
-/// If this is dropped, the watchdog finishes the work and releases what it won. It cannot simply be dropped, since
+/// If this is dropped, the work is finished in the background, and what it won is released. It cannot simply be dropped, since
 /// only the answer for the first name tells whether the other names are this caller's to release.
 struct Resumption {
     engine: Arc<Engine>,
@@ -160,7 +157,7 @@ impl Resumption {
 impl Drop for Resumption {
     fn drop(&mut self) {
         if let Some(work) = self.work.take() {
-            self.engine.watchdog.post(work.map(drop).boxed());
+            self.engine.background.post(work.map(drop).boxed());
         }
     }
 }
@@ -173,14 +170,14 @@ async fn resume_in_order(engine: Arc<Engine>, holds: Vec<Detached>) -> Result<Ve
     while let Some(mut moving) = moves.pop_front() {
         let spec = moving.to.spec.clone();
         let liveness = Liveness::establish(&engine, &spec).await?;
-        let Some(confirmed) = moving.run(spec.ttl, liveness.as_ref()).await? else {
+        let Some(confirmed) = moving.run(spec.ttl, &liveness).await? else {
             let message = format!("the ticket for {:?} has been used, or has expired", spec.name());
             return Err(Error::new(ErrorKind::Lost, message));
         };
         if guards.is_empty() {
             moves.iter_mut().for_each(|later| later.from.sent = true);
         }
-        guards.push(moving.into_guard(liveness, confirmed, Bounds::FromGrant));
+        guards.push(moving.into_guard(&engine.holds, liveness, confirmed, Bounds::FromGrant));
     }
     Ok(guards)
 }

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::base::error::{Error, ErrorKind};
 use crate::base::fence::Fence;
+use crate::store::Grant;
 
 /// Why a lease is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +70,20 @@ pub(super) fn safe_until(sent: Instant, ttl: Duration) -> Instant {
 /// The TTL that is safe for `span`.
 pub(super) fn ttl_covering(span: Duration) -> Duration {
     (span + ROUNDING) * 100 / 99 + Duration::from_millis(1)
+}
+
+/// The store was asked at `sent` to keep a hold for `ttl`, and did.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Confirmed {
+    pub(super) sent: Instant,
+    pub(super) ttl: Duration,
+}
+
+/// A grant that is still valid.
+#[derive(Clone, Copy)]
+pub(super) struct Won {
+    pub(super) grant: Grant,
+    pub(super) confirmed: Confirmed,
 }
 
 #[derive(Clone, Copy, Debug)]

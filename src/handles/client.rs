@@ -129,7 +129,7 @@ impl Client {
 
     /// Starts on a client with other settings.
     pub fn builder(target: impl Into<Target>) -> Builder {
-        Builder::new(target.into())
+        Builder::new(target.into(), super::config::Config::default())
     }
 
     fn lock<K: Kind>(&self, name: &str, role: Role) -> Lock<K> {

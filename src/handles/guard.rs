@@ -59,7 +59,7 @@ impl<K: Kind> Guard<K> {
     /// [`Lost`](crate::ErrorKind::Lost) if the lease ends before the work does, or the release finds that Redis no
     /// longer has the hold. The work is dropped at its next await, so it may have done some, all or none of its job.
     pub async fn run<Work: Future>(self, work: impl FnOnce(Lease<K>) -> Work) -> Result<Work::Output> {
-        let output = self.raw.first.engine().gate.admit(self.supervise(work)).await?;
+        let output = self.raw.first.core().gate.admit(self.supervise(work)).await?;
         match self.release().await {
             Err(lost) if lost.kind() == ErrorKind::Lost => Err(lost),
             _ => Ok(output),
@@ -188,6 +188,12 @@ impl<K: Kind> Guard<K> {
     /// See [`Lease::wanted`].
     pub fn wanted(&self) -> impl Future<Output = ()> + Send + 'static + use<K> {
         self.lease().wanted()
+    }
+
+    /// See [`Lease::is_wanted`].
+    #[must_use]
+    pub fn is_wanted(&self) -> bool {
+        self.lease().is_wanted()
     }
 }
 

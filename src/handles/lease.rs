@@ -23,7 +23,7 @@ struct View {
 
 /// A view of a [`Guard`](crate::Guard)'s lease, for the work and for other tasks.
 ///
-/// It does not keep the lock: it ends when the guard does. Only [`wanted`](Self::wanted) does I/O.
+/// It does not keep the lock: it ends when the guard does. Only [`wanted`](Self::wanted) and [`is_wanted`](Self::is_wanted) do I/O.
 #[derive(Clone)]
 pub struct Lease<K: Kind = Exclusive> {
     views: Members<View>,
@@ -163,9 +163,16 @@ impl<K: Kind> Lease<K> {
             tokio::select! {
                 biased;
                 _ = lost => {}
-                _ = select_all(views.iter().map(|view| Box::pin(view.demand.arisen()))) => {}
+                _ = select_all(views.iter().map(|view| Box::pin(view.demand.wait_for_rival()))) => {}
             }
         }
+    }
+
+    /// Whether [`wanted`](Self::wanted) would end now, for a loop that looks between its steps. It does not wait for Redis, so
+    /// the first call does not know of a waiter in another process yet.
+    #[must_use]
+    pub fn is_wanted(&self) -> bool {
+        !self.is_held() || self.views.iter().any(|view| view.demand.has_rival())
     }
 
     /// The `Lost` error, if the lease is over.

@@ -57,7 +57,7 @@ impl RecordHandle {
         Ok(self)
     }
 
-    pub(super) fn records(&self) -> Result<&dyn RecordStore> {
+    pub(super) fn records(&self) -> Result<RecordStore<'_>> {
         self.engine.store.records_to("keep a record on")
     }
 
@@ -66,7 +66,7 @@ impl RecordHandle {
     }
 
     /// Sends a request until there is an answer, for one request timeout and the extra time for so many bytes.
-    pub(super) async fn retry<T>(&self, bytes: usize, send: impl Fn(&dyn RecordStore) -> Pending<T>) -> Result<T> {
+    pub(super) async fn retry<T>(&self, bytes: usize, send: impl Fn(RecordStore<'_>) -> Pending<T>) -> Result<T> {
         self.retry_counting(&mut Tries::default(), bytes, send).await
     }
 
@@ -74,7 +74,7 @@ impl RecordHandle {
     pub(super) async fn write<T>(
         &self,
         bytes: usize,
-        send: impl Fn(&dyn RecordStore) -> Pending<Written<T>>,
+        send: impl Fn(RecordStore<'_>) -> Pending<Written<T>>,
     ) -> (Result<T>, bool) {
         let mut tries = Tries::default();
         let written = self.retry_counting(&mut tries, bytes, send).await;
@@ -87,7 +87,7 @@ impl RecordHandle {
         &self,
         tries: &mut Tries,
         bytes: usize,
-        send: impl Fn(&dyn RecordStore) -> Pending<T>,
+        send: impl Fn(RecordStore<'_>) -> Pending<T>,
     ) -> Result<T> {
         let records = self.records()?;
         self.engine.retry_while(&self.key.lock, tries, extra_time_for(bytes), || false, |_| send(records)).await

@@ -52,6 +52,8 @@ pub(crate) use self::cache::EnclosingLoads;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::cache::check_cached_field;
 pub use self::cache::{AnyValue, Cache, CacheMany, Codec, LoadOutput, Loaded, ManyKeys, OneKey};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::commit::steps::{Commit, read_commit};
 pub use self::commit::{Committed, Writes};
 pub use self::election::{Candidate, Changes, Election, Leader};
 pub use self::fenced::FencedValue;

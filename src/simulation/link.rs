@@ -322,7 +322,7 @@ impl Master for Link {
         unreachable!("workers use no recipe")
     }
 
-    fn records(&self) -> &dyn RecordStore {
+    fn records(&self) -> RecordStore<'_> {
         unreachable!("workers use no recipe")
     }
 

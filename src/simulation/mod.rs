@@ -21,7 +21,7 @@ pub use self::network::Network;
 pub use self::replication::Run;
 use crate::Client;
 use crate::base::backoff::Random;
-use crate::engine::{Engine, Settings};
+use crate::engine::Settings;
 use crate::store::redlock::Quorum;
 use crate::store::single::Single;
 use crate::store::{self, ClientId, Master, Store};
@@ -60,6 +60,6 @@ pub fn connect(network: &Arc<Network>, rng: &mut Rng) -> (Client, BoxFuture<'sta
         waiter_lease: Duration::from_secs(3),
     };
     let (engine, watchdog) =
-        Engine::new(settings, store, ClientId(Uuid::from_u128(rng.u128(..))), Random(rng.fork().into()));
+        crate::engine::start(settings, store, ClientId(Uuid::from_u128(rng.u128(..))), Random(rng.fork().into()));
     (Client::new(engine), watchdog.boxed(), links)
 }

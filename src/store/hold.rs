@@ -96,6 +96,11 @@ impl LockKind {
     pub(crate) fn has_owner(self) -> bool {
         matches!(self, Self::Reentrant | Self::Redisson)
     }
+
+    /// Whether its waiters take entries in a queue in the store. A queue would starve Java's waiters for a Redisson lock.
+    pub(crate) fn has_queue(self) -> bool {
+        self != Self::Redisson
+    }
 }
 
 impl fmt::Display for LockKind {

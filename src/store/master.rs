@@ -53,7 +53,7 @@ pub(crate) trait Master: Send + Sync {
 
     fn announce(&self, record: &RecordKey);
 
-    fn records(&self) -> &dyn RecordStore;
+    fn records(&self) -> RecordStore<'_>;
 
     fn backlog(&self) -> usize {
         0

@@ -41,9 +41,9 @@ pub use self::memory::Memory;
 #[cfg(feature = "test-hooks")]
 pub(crate) use self::open::DEFAULT_RESTART_GRACE;
 pub(crate) use self::open::{ConnectOptions, open};
-pub(crate) use self::record_step::{Backend, RecordStep};
+pub(crate) use self::record_step::{RecordStep, RecordStore};
 pub(crate) use self::records::*;
-pub(crate) use self::redis::{redact, unquoted};
+pub(crate) use self::redis::{Certificates, redact, unquoted};
 pub(crate) use self::step::*;
 pub(crate) use self::subscription::*;
 pub use self::target::Target;
@@ -140,10 +140,10 @@ pub(crate) trait Store: Send + Sync {
     fn look_ahead(&self, key: &Key) -> Pending<()>;
 
     /// Redlock keeps no records, since its masters could disagree.
-    fn records(&self) -> Option<&dyn RecordStore>;
+    fn records(&self) -> Option<RecordStore<'_>>;
 
     /// The same, or an error in which `purpose` says what the records are needed for.
-    fn records_to(&self, purpose: &str) -> Result<&dyn RecordStore> {
+    fn records_to(&self, purpose: &str) -> Result<RecordStore<'_>> {
         self.records().ok_or_else(|| {
             Error::unsupported(format!(
                 "Redlock has no one master to {purpose}, and its masters could disagree; \

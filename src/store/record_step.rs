@@ -1,8 +1,9 @@
 //! Steps that a recipe defines for itself, each with a form for Redis and a form for memory.
 
+use super::memory::records::snapshot;
 use super::memory::{Connection, Server};
 use super::redis::Redis;
-use super::{Pending, RecordKey, RecordStore};
+use super::{Pending, Read, RecordKey, ServerId};
 use crate::base::error::Result;
 
 /// One atomic step on a record and its lock. It must be safe to repeat, and both forms must give the same answers.
@@ -14,17 +15,32 @@ pub(crate) trait RecordStep {
     fn in_memory(&self, server: &mut Server, key: &RecordKey) -> Result<Self::Reply>;
 }
 
-/// What a [`RecordStore`] keeps its records in.
-pub(crate) enum Backend<'a> {
+/// Where a store keeps the recipes' records. Each write counts only once the master's replicas have it.
+#[derive(Clone, Copy)]
+pub(crate) enum RecordStore<'a> {
     Redis(&'a Redis),
     Memory(&'a Connection),
 }
 
-impl dyn RecordStore + '_ {
-    pub(crate) fn run<Step: RecordStep>(&self, key: &RecordKey, step: &Step) -> Pending<Step::Reply> {
-        match self.backend() {
-            Backend::Redis(redis) => step.on_redis(redis, key),
-            Backend::Memory(connection) => connection.run(|server| step.in_memory(server, key)),
+impl RecordStore<'_> {
+    pub(crate) fn run<Step: RecordStep>(self, key: &RecordKey, step: &Step) -> Pending<Step::Reply> {
+        match self {
+            Self::Redis(redis) => step.on_redis(redis, key),
+            Self::Memory(connection) => connection.run(|server| step.in_memory(server, key)),
+        }
+    }
+
+    pub(crate) fn read(self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
+        match self {
+            Self::Redis(redis) => redis.read_record(key, max_bytes),
+            Self::Memory(connection) => connection.run(|server| Ok(Read::Whole(snapshot(server, key)))),
+        }
+    }
+
+    pub(crate) fn server_of(self, key: &RecordKey) -> ServerId {
+        match self {
+            Self::Redis(redis) => redis.server_of(key),
+            Self::Memory(_) => ServerId::default(),
         }
     }
 }

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 
-use super::{Backend, Found, HoldInfo, Key, Pending, Token};
-use crate::base::error::{Error, ErrorKind, Result};
+use super::{HoldInfo, Key, Token};
+use crate::base::error::{Error, ErrorKind};
 use crate::base::fence::Fence;
 use crate::base::limits::RESERVED;
 
@@ -98,61 +97,10 @@ pub(crate) struct Written<T> {
     pub(crate) resent: bool,
 }
 
-/// One write of a commit, by the name that `lua/recipes/lib/writes.lua` gives it.
-#[derive(Clone)]
-pub(crate) struct Write {
-    pub(crate) op: &'static str,
-    pub(crate) key: String,
-    pub(crate) operands: [Bytes; 2],
-}
-
-pub(crate) enum Commit {
-    /// The commit has run, now or already. It gave these sums, or this error.
-    Ran(Result<Vec<i64>>),
-    /// Its deadline had passed. This is the store's clock, in ms since 1970.
-    Late(u64),
-    /// The guard no longer holds the lock.
-    Gone,
-}
-
 /// How large a value is asked for at first. A larger one takes a second request, which is given the time that it needs.
 pub(crate) const FIRST_READ_BYTES: usize = 256 << 10;
 
 /// What to add to the request timeout for a value of this size: a second for each whole 2 MiB.
 pub(crate) fn extra_time_for(bytes: usize) -> Duration {
     Duration::from_secs((bytes >> 21) as u64)
-}
-
-/// A step that answers [`Found`] gives `Held` if it was done, now or already. A `keep_for` of `None` is for good. Each
-/// write counts only once the master's replicas have it.
-pub(crate) trait RecordStore: Send + Sync {
-    fn backend(&self) -> Backend<'_>;
-
-    fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read>;
-
-    fn server_of(&self, key: &RecordKey) -> ServerId;
-
-    /// Stamps a value with a fence, and perhaps writes it, unless it has seen a larger fence. The token orders one
-    /// client's writes under one fence, so that a late copy cannot undo a later write.
-    fn stamp(
-        &self,
-        key: &RecordKey,
-        fence: Fence,
-        keep_for: Option<Duration>,
-        write: Option<(Token, &Bytes)>,
-    ) -> Pending<Written<Found>>;
-
-    /// Fails unless a commit under `lock` can make these writes.
-    fn check_commit<'a>(&'a self, lock: &'a Key, writes: &'a [Write]) -> BoxFuture<'a, Result<()>>;
-
-    /// Makes the writes if the guard holds and the store's clock has not passed the deadline. The receipt, at `key`,
-    /// outlasts the deadline by `window`, so a repeat either finds it or is too late.
-    fn commit(
-        &self,
-        key: &RecordKey,
-        guard: GuardId,
-        writes: &[Write],
-        deadline_ms: u64,
-        window: Duration,
-    ) -> Pending<Written<Commit>>;
 }

@@ -101,7 +101,7 @@ impl Store for Single {
         read(self.master.send(key, &Step::LookAhead, None), |_| Ok(()))
     }
 
-    fn records(&self) -> Option<&dyn RecordStore> {
+    fn records(&self) -> Option<RecordStore<'_>> {
         Some(self.master.records())
     }
 }

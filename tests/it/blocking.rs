@@ -348,3 +348,24 @@ fn a_family_has_its_tags_and_its_types_and_knows_its_own_load() {
     let nested = own.get_or_load(|_| own.get_or_load(|_| Ok::<_, ()>(0)).map(Result::unwrap));
     assert_eq!(nested.unwrap().unwrap_err().kind(), ErrorKind::InvalidInput);
 }
+
+#[test]
+fn a_holder_can_look_whether_its_lock_is_wanted() {
+    let memory = redlatch::Memory::new();
+    let ([one, other], alone) = ([(); 2].map(|()| Client::connect(memory.clone()).unwrap()), Client::in_memory());
+    for (holder, rival) in [(&one, &other), (&alone, &alone)] {
+        let guard = holder.mutex("index").lock().unwrap();
+        let (lease, began) = (guard.lease(), std::time::Instant::now());
+        assert!(!guard.is_wanted());
+        thread::scope(|scope| {
+            scope.spawn(|| drop(rival.mutex("index").lock().unwrap()));
+            while !guard.is_wanted() && began.elapsed() < PATIENCE {
+                thread::yield_now();
+            }
+            let seen = (guard.is_wanted(), guard.is_held());
+            drop(guard);
+            assert_eq!(seen, (true, true));
+        });
+        assert!(lease.is_wanted(), "a lease that is over counts as wanted");
+    }
+}

@@ -1,5 +1,6 @@
 //! The order of the layers under `src/`, as docs/architecture.md draws it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -108,4 +109,96 @@ fn every_module_is_a_layer() {
         }
         previous = line;
     }
+}
+
+/// The modules of `folder`, each with the names that its files look up there. `mod.rs` is left out, since it only lists them.
+fn imports_within(folder: &Path, absolute_path: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let modules =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| !path.ends_with("mod.rs"));
+    let imports_of = |module: PathBuf| {
+        let mut imports = BTreeSet::new();
+        for path in sources(&module) {
+            let depth = path.strip_prefix(folder).unwrap().components().count() - usize::from(path.ends_with("mod.rs"));
+            let code = code_of(&path).replace(&"super::".repeat(depth), absolute_path);
+            imports.extend(names_after(absolute_path, &code).into_iter().map(String::from));
+        }
+        (module.file_stem().unwrap().to_string_lossy().into_owned(), imports)
+    };
+    modules.map(imports_of).collect()
+}
+
+#[test]
+fn no_files_of_the_engine_import_each_other_in_a_circle() {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src");
+    for folder in ["engine", "engine/local_queue"] {
+        let mut left = imports_within(&src.join(folder), &format!("crate::{}::", folder.replace('/', "::")));
+        assert!(left.values().flatten().count() > 5, "the imports of {folder} were not found");
+        // A name that comes by way of `mod.rs` would hide which module it is from.
+        let hidden: Vec<_> = left.values().flatten().filter(|name| !left.contains_key(*name)).collect();
+        assert!(hidden.is_empty(), "{folder} imports {hidden:?} from its own mod.rs");
+        while let Some(bottom) =
+            left.keys().find(|module| left[*module].iter().all(|used| !left.contains_key(used))).cloned()
+        {
+            left.remove(&bottom);
+        }
+        assert!(left.is_empty(), "there is a circle among {left:#?}");
+    }
+}
+
+#[test]
+fn the_waiter_names_no_feature_that_only_some_locks_have() {
+    let code = code_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src/engine/waiter.rs")).to_lowercase();
+    let features = ["retain", "retention", "liveness", "redisson", "redlock", "attempts", "atomic"];
+    assert_eq!(features.into_iter().find(|feature| code.contains(feature)), None);
+}
+
+/// The public methods under `folders` as `Type::method`, without those that the docs hide. A macro may declare some.
+fn methods_in(folders: &[&str]) -> BTreeSet<String> {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src");
+    let mut methods = BTreeSet::new();
+    for code in folders.iter().flat_map(|folder| sources(&src.join(folder))).map(|path| code_of(&path)) {
+        for block in code.split("\nimpl").skip(1) {
+            let (head, body) = block.split("\n}\n").next().unwrap().split_once('{').unwrap();
+            let mut depth = 0;
+            let is_outside_brackets = |c: &char| {
+                depth += i32::from(*c == '<') - i32::from(*c == '>');
+                depth == 0
+            };
+            let head: String = head.chars().filter(is_outside_brackets).collect();
+            let items = body.split("\n\n").filter(|item| !item.contains("doc(hidden)"));
+            let lines = items.flat_map(str::lines).map(str::trim_start);
+            let names = lines.filter_map(|line| line.strip_prefix("pub fn ").or(line.strip_prefix("pub async fn ")));
+            let owner = words(&head).next().unwrap();
+            methods.extend(names.map(|name| format!("{owner}::{}", words(name).next().unwrap())));
+        }
+    }
+    methods
+}
+
+#[test]
+fn the_blocking_client_has_every_call_that_needs_no_task_or_stream() {
+    let left_out = [
+        "Builder::own_thread",
+        "Cache::get_or_spawn",
+        "Cache::get_or_spawn_optional",
+        "Client::http_submission",
+        "Client::list_stream",
+        "Election::changes",
+        "Idempotent::spawn",
+        "Lease::for_test",
+        "Lease::lost_for_test",
+    ];
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src");
+    let files: Vec<_> = sources(&src.join("blocking")).iter().map(|path| code_of(path)).collect();
+    let is_mirrored = |owner: &str, method: &str| {
+        let has_impl =
+            |code: &&String| code.lines().any(|line| line.starts_with("impl") && words(line).any(|word| word == owner));
+        let declares = |code: &String| ["(", "<"].iter().any(|bracket| code.contains(&format!(" {method}{bracket}")));
+        let mut covers = files.iter().filter(has_impl).peekable();
+        // A type with no blocking form is plain data, which both clients share.
+        covers.peek().is_none() || covers.any(declares)
+    };
+    let mut missing = methods_in(&["handles", "recipes"]);
+    missing.retain(|name| name.split_once("::").is_some_and(|(owner, method)| !is_mirrored(owner, method)));
+    assert_eq!(Vec::from_iter(missing), left_out);
 }

@@ -2,8 +2,8 @@
 //!
 //! ```
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let client = redlatch::blocking::Client::connect(redlatch::Memory::new())?;
-//! let page: String = client.cache("product:42").get_or_load(|_lease| std::io::Result::Ok("a page".into()))??;
+//! # let client = redlatch::blocking::Client::in_memory();
+//! let page = client.cache("product:42").get_or_load(|_lease| std::io::Result::Ok(String::from("a page")))??;
 //! # Ok(()) }
 //! ```
 //!

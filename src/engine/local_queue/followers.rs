@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{Caller, Handoff};
+use super::caller::Caller;
 use crate::store::OwnerHash;
 
 /// So many of an owner's followers are woken at a time. Each one that re-enters wakes the next.
@@ -38,15 +38,16 @@ enum Place {
     Reserved(u64),
 }
 
-pub(super) struct Queued {
+pub(super) struct Queued<Link> {
     pub(super) caller: Caller,
-    pub(super) handoff: oneshot::Sender<Handoff>,
+    /// How the task is told of a handoff.
+    pub(super) link: Link,
     place: Place,
 }
 
-impl Queued {
-    pub(super) fn new(caller: Caller, handoff: oneshot::Sender<Handoff>, needs_place: bool) -> Self {
-        Self { caller, handoff, place: if needs_place { Place::Awaited } else { Place::None } }
+impl<Link> Queued<Link> {
+    pub(super) fn new(caller: Caller, link: Link, needs_place: bool) -> Self {
+        Self { caller, link, place: if needs_place { Place::Awaited } else { Place::None } }
     }
 
     pub(super) fn awaits_place(&self) -> bool {
@@ -58,9 +59,8 @@ impl Queued {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Followers {
-    pub(super) in_order: BTreeMap<SortKey, Queued>,
+pub(super) struct Followers<Link> {
+    pub(super) in_order: BTreeMap<SortKey, Queued<Link>>,
     /// Those for which no place has been asked yet.
     unplaced: BTreeSet<SortKey>,
     by_owner: BTreeMap<(OwnerHash, i64), Arc<Notify>>,
@@ -68,9 +68,20 @@ pub(super) struct Followers {
     pub(super) watchers: BTreeMap<i64, Instant>,
 }
 
-impl Followers {
+impl<Link> Default for Followers<Link> {
+    fn default() -> Self {
+        Self {
+            in_order: BTreeMap::new(),
+            unplaced: BTreeSet::new(),
+            by_owner: BTreeMap::new(),
+            watchers: BTreeMap::new(),
+        }
+    }
+}
+
+impl<Link> Followers<Link> {
     /// Gives the follower's signal to re-enter, and whether it needs the answer to a report.
-    pub(super) fn add(&mut self, sort_key: SortKey, queued: Queued) -> (Option<Arc<Notify>>, bool) {
+    pub(super) fn add(&mut self, sort_key: SortKey, queued: Queued<Link>) -> (Option<Arc<Notify>>, bool) {
         let (owner, awaits_place) = (queued.caller.spec.role.owner_hash(), queued.awaits_place());
         let may_reenter = owner.map(|owner| self.by_owner.entry((owner, sort_key.number)).or_default().clone());
         self.unplaced.extend(awaits_place.then_some(sort_key));
@@ -79,13 +90,13 @@ impl Followers {
     }
 
     /// `sort_key` may be the one that it joined with.
-    pub(super) fn remove(&mut self, sort_key: SortKey, owner: Option<OwnerHash>) -> Option<Queued> {
+    pub(super) fn remove(&mut self, sort_key: SortKey, owner: Option<OwnerHash>) -> Option<Queued<Link>> {
         owner.and_then(|owner| self.by_owner.remove(&(owner, sort_key.number)));
         self.unplaced.remove(&sort_key);
         self.in_order.remove(&sort_key).or_else(|| self.in_order.remove(&sort_key.as_late()))
     }
 
-    pub(super) fn take(&mut self, sort_key: SortKey) -> Option<Queued> {
+    pub(super) fn take(&mut self, sort_key: SortKey) -> Option<Queued<Link>> {
         let owner = self.in_order.get(&sort_key)?.caller.spec.role.owner_hash();
         self.remove(sort_key, owner)
     }

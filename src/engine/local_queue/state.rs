@@ -1,8 +1,11 @@
 //! Decides which tasks of a local queue may ask the store, and to which a hold may be passed.
 //!
 //! While a client has few waiters for a name, each has its own entry in the store's queue. In a crowd only those that
-//! could be granted next have one. The exception is a mutex that may be passed on: its callers with equal specs, called
-//! twins here, always share one entry.
+//! could be granted next have one. The exception is a mutex that may be passed on: its callers with equal specs always
+//! share one entry.
+//!
+//! The state only decides. It reads no clock, sends nothing and owns no guard, so no change of it can cause another.
+//! `Link` is how a follower is reached, and `Slot` is where a parked guard is found.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -11,99 +14,72 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::Caller;
+use super::caller::Caller;
 use super::followers::{Followers, Queued, SortKey};
-use crate::engine::deadline::Outage;
-use crate::engine::{RawGuard, Spec};
-use crate::store::{LockKind, OwnerHash};
+use super::window::{Answer, FEW, MANY, Window};
+use crate::engine::deadline::UnansweredSince;
+use crate::engine::spec::Spec;
+use crate::store::{LockKind, OwnerHash, Token};
 
-/// Up to so many waiters all ask the store, unless its queue is long.
-const FEW: usize = 8;
-/// Up to so many do too, while the store's queue is shorter than this and hand-overs would not serve them sooner.
-/// Any more are a crowd.
-const MANY: usize = 64;
-/// Hand-overs are of no use to the waiters once no task of this client has had the lock for so long.
-const STANDSTILL: Duration = Duration::from_millis(20);
-
-/// How many heads of a crowd ask at a time. With several, the next is in the store's queue before its turn comes.
-const WINDOW: u8 = 8;
-/// The window while the store's queue is at least [`LONG_QUEUE`], or the store is congested. Many clients then do
-/// not multiply its work.
-const NARROW_WINDOW: u8 = 2;
-const LONG_QUEUE: u32 = 128;
-/// So many ask before the store has said anything of this lock. Hundreds of clients may be starting on it at once.
-const FIRST_ASKS: usize = 2;
-/// The window grows to this while the lock is granted without a wait, as it is to readers.
-const WIDE_WINDOW: u8 = 128;
 /// Heads are searched one by one, so only so many holders stay heads.
-const MAX_HOLDING_HEADS: usize = 64;
-
+const MAX_HOLDERS: usize = 64;
 /// In a crowd some request is nearly always unanswered. That is no sign of an outage until it is this old.
 const USUAL_SILENCE: Duration = Duration::from_millis(25);
 
-pub(super) struct Head {
+/// A head that asks the store.
+struct Asker {
     number: i64,
-    pub(super) spec: Arc<Spec>,
-    pub(super) passes: bool,
-    /// The next guard of a hold that is retained, while no task uses it.
-    idle: Option<Box<RawGuard>>,
-    /// `None` once it holds the lock.
-    asking: Option<Box<Asking>>,
-}
-
-struct Asking {
+    spec: Arc<Spec>,
+    passes: bool,
     /// `None` for a call that does not wait.
     waiting_since: Option<Instant>,
-    outage: Arc<Outage>,
-    is_answered: bool,
+    unanswered: Arc<UnansweredSince>,
+    was_refused: bool,
+}
+
+/// A head that has the lock.
+struct Holder<Slot> {
+    token: Token,
+    spec: Arc<Spec>,
+    passes: bool,
+    /// Set while the hold is retained and no task uses it.
+    parked: Option<Slot>,
 }
 
 /// A follower that has become a head, and has yet to be told.
-pub(super) struct Admitted {
+pub(super) struct Admitted<Link> {
     pub(super) number: i64,
-    pub(super) outage: Arc<Outage>,
-    pub(super) queued: Queued,
+    pub(super) unanswered: Arc<UnansweredSince>,
+    pub(super) queued: Queued<Link>,
 }
 
-pub(super) struct State {
-    heads: SmallVec<[Head; 1]>,
-    followers: Option<Box<Followers>>,
+pub(super) struct State<Link, Slot> {
+    askers: SmallVec<[Asker; 1]>,
+    holders: SmallVec<[Holder<Slot>; 1]>,
+    followers: Option<Box<Followers<Link>>>,
     arrivals: i64,
-    last_grant: Option<Instant>,
-    /// The store's queue was shorter than [`MANY`] when that was last known.
-    is_short: bool,
-    /// It was at least [`LONG_QUEUE`] then.
-    is_long: bool,
-    window: u8,
-    /// The store has refused a head, and has granted none at once since.
-    is_busy: bool,
-    /// Requests queue up in the store, as of the last answer.
-    pub(super) is_congested: bool,
+    window: Window,
 }
 
-impl Default for State {
+impl<Link, Slot> Default for State<Link, Slot> {
     fn default() -> Self {
         Self {
-            heads: SmallVec::new(),
+            askers: SmallVec::new(),
+            holders: SmallVec::new(),
             followers: None,
             arrivals: 0,
-            last_grant: None,
-            is_short: false,
-            is_long: false,
-            window: WINDOW,
-            is_busy: false,
-            is_congested: false,
+            window: Window::default(),
         }
     }
 }
 
 /// Who is here.
-impl State {
-    pub(super) fn followers_mut(&mut self) -> &mut Followers {
+impl<Link, Slot> State<Link, Slot> {
+    pub(super) fn followers_mut(&mut self) -> &mut Followers<Link> {
         self.followers.get_or_insert_default()
     }
 
-    fn queued(&self) -> impl Iterator<Item = (&SortKey, &Queued)> {
+    fn queued(&self) -> impl Iterator<Item = (&SortKey, &Queued<Link>)> {
         self.followers.iter().flat_map(|followers| &followers.in_order)
     }
 
@@ -115,13 +91,15 @@ impl State {
         self.follower_count() > 0
     }
 
-    fn asking(&self) -> impl Iterator<Item = (&Head, &Asking)> {
-        self.heads.iter().filter_map(|head| Some((head, head.asking.as_deref()?)))
+    /// The specs of the heads that may pass the lock on.
+    fn passing_heads(&self) -> impl Iterator<Item = &Arc<Spec>> {
+        let askers = self.askers.iter().filter(|asker| asker.passes).map(|asker| &asker.spec);
+        askers.chain(self.holders.iter().filter(|holder| holder.passes).map(|holder| &holder.spec))
     }
 
     /// The followers, and the heads that do not hold the lock.
     fn callers(&self) -> usize {
-        self.asking().count() + self.follower_count()
+        self.askers.len() + self.follower_count()
     }
 
     pub(super) fn is_a_crowd(&self) -> bool {
@@ -131,17 +109,17 @@ impl State {
     /// The tasks that wait, which leaves out calls that only try. If a name has watchers, its callers are among them.
     pub(super) fn waiters(&self) -> usize {
         let watchers = self.followers.as_ref().map_or(0, |followers| followers.watchers.len());
-        watchers.max(self.asking().filter(|(_, asking)| asking.waiting_since.is_some()).count() + self.follower_count())
+        watchers.max(self.askers.iter().filter(|asker| asker.waiting_since.is_some()).count() + self.follower_count())
     }
 
     pub(super) fn oldest_wait(&self) -> Option<Instant> {
-        let heads = self.asking().filter_map(|(_, asking)| asking.waiting_since);
+        let askers = self.askers.iter().filter_map(|asker| asker.waiting_since);
         let watchers = self.followers.iter().flat_map(|followers| followers.watchers.values().copied());
-        heads.chain(watchers).chain(self.queued().map(|(_, queued)| queued.caller.deadline.started)).min()
+        askers.chain(watchers).chain(self.queued().map(|(_, queued)| queued.caller.deadline.started)).min()
     }
 
     pub(super) fn is_held_by(&self, owner: OwnerHash) -> bool {
-        self.heads.iter().any(|head| head.asking.is_none() && head.spec.role.owner_hash() == Some(owner))
+        self.holders.iter().any(|holder| holder.spec.role.owner_hash() == Some(owner))
     }
 
     fn new_number(&mut self) -> i64 {
@@ -154,9 +132,9 @@ impl State {
         SortKey { is_late: false, priority: Reverse(spec.options.priority), number }
     }
 
-    pub(super) fn add_watcher(&mut self) -> i64 {
+    pub(super) fn add_watcher(&mut self, now: Instant) -> i64 {
         let number = self.new_number();
-        self.followers_mut().watchers.insert(number, Instant::now());
+        self.followers_mut().watchers.insert(number, now);
         number
     }
 
@@ -164,47 +142,60 @@ impl State {
         self.followers.iter().for_each(|followers| followers.wake_owner(owner));
     }
 
-    pub(super) fn dismiss(&mut self) -> Vec<RawGuard> {
-        self.followers.iter_mut().for_each(|followers| followers.dismiss());
-        self.take_idle()
+    /// Gives the asker's spec if it could have passed the lock on.
+    pub(super) fn remove_asker(&mut self, number: i64) -> Option<Arc<Spec>> {
+        let asker = self.askers.swap_remove(self.askers.iter().position(|asker| asker.number == number)?);
+        asker.passes.then_some(asker.spec)
     }
 
-    pub(super) fn remove_head(&mut self, number: i64) -> Option<Head> {
-        Some(self.heads.swap_remove(self.heads.iter().position(|head| head.number == number)?))
+    pub(super) fn remove_holder(&mut self, token: Token) {
+        self.holders.retain(|holder| holder.token != token);
+    }
+
+    /// What must be true whenever the followers that may ask have been admitted.
+    fn check_invariants(&self) {
+        let is_stranded =
+            |(_, first): (_, &Queued<Link>)| self.askers.is_empty() && self.holders.is_empty() && !first.awaits_place();
+        debug_assert!(!self.queued().next().is_some_and(is_stranded), "a follower has a head to wait for");
+        debug_assert!(self.idle_count() == 0 || !self.has_followers(), "no task waits while a guard is parked");
+        debug_assert!(self.holders.len() <= MAX_HOLDERS);
     }
 }
 
 /// Retained holds.
-impl State {
+impl<Link, Slot> State<Link, Slot> {
     pub(super) fn idle_count(&self) -> usize {
-        self.heads.iter().filter(|head| head.idle.is_some()).count()
+        self.holders.iter().filter(|holder| holder.parked.is_some()).count()
     }
 
-    /// Gives `None` if the hold would be in the way of a caller. Readers are not in each other's.
-    pub(super) fn idle_slot(&mut self, number: i64) -> Option<&mut Option<Box<RawGuard>>> {
-        let index = self.heads.iter().position(|head| head.number == number)?;
-        let reads = |head: &Head| head.spec.role.kind == LockKind::Read;
+    /// Gives false if the hold would be in the way of a caller. Readers are not in each other's.
+    pub(super) fn park(&mut self, token: Token, slot: Slot) -> bool {
+        let reads = |spec: &Spec| spec.role.kind == LockKind::Read;
+        let has_followers = self.has_followers();
         let is_unwanted =
-            !self.has_followers() && self.asking().all(|(head, _)| reads(head) && reads(&self.heads[index]));
-        is_unwanted.then(|| &mut self.heads[index].idle)
+            |held: &Spec| !has_followers && self.askers.iter().all(|asker| reads(&asker.spec) && reads(held));
+        let holder = self.holders.iter_mut().find(|holder| holder.token == token && is_unwanted(&holder.spec));
+        holder.map(|holder| holder.parked = Some(slot)).is_some()
     }
 
-    pub(super) fn take_idle_for(&mut self, Caller { spec, passes, .. }: &Caller) -> Option<Box<RawGuard>> {
-        let head =
-            self.heads.iter_mut().find(|head| *passes && head.idle.is_some() && head.spec.is_interchangeable(spec))?;
-        head.spec = spec.clone();
-        head.idle.take()
+    pub(super) fn unpark_for(&mut self, Caller { spec, passes, .. }: &Caller) -> Option<Slot> {
+        let is_fit =
+            |holder: &&mut Holder<Slot>| *passes && holder.parked.is_some() && holder.spec.is_interchangeable(spec);
+        let holder = self.holders.iter_mut().find(is_fit)?;
+        holder.spec = spec.clone();
+        holder.parked.take()
     }
 
-    pub(super) fn take_idle(&mut self) -> Vec<RawGuard> {
-        self.heads.iter_mut().filter_map(|head| Some(*head.idle.take()?)).collect()
+    pub(super) fn unpark_all(&mut self) -> Vec<Slot> {
+        self.holders.iter_mut().filter_map(|holder| holder.parked.take()).collect()
     }
 }
 
 /// Who may ask.
-impl State {
-    fn has_twin(&self, Caller { spec, passes, .. }: &Caller) -> bool {
-        *passes && spec.role.kind == LockKind::Mutex && self.heads.iter().any(|head| head.passes && head.spec == *spec)
+impl<Link, Slot> State<Link, Slot> {
+    /// Such a head will pass its mutex to `caller`, who therefore does not ask.
+    fn has_head_with_same_spec(&self, Caller { spec, passes, .. }: &Caller) -> bool {
+        *passes && spec.role.kind == LockKind::Mutex && self.passing_heads().any(|head| head == spec)
     }
 
     /// Whether the heads that could pass the lock to `caller` already ask for, or hold, too much of it to leave room.
@@ -213,193 +204,262 @@ impl State {
         if !passes || spec.options.priority != 0 || role.limit == 0 {
             return false;
         }
-        let peers = self.heads.iter().filter(|head| head.passes).map(|head| &head.spec.role);
-        let peers = peers.filter(|peer| (peer.kind, peer.limit) == (role.kind, role.limit));
+        let peers = self
+            .passing_heads()
+            .map(|head| &head.role)
+            .filter(|peer| (peer.kind, peer.limit) == (role.kind, role.limit));
         peers.chain([role]).map(|role| u64::from(role.weight)).sum::<u64>() > u64::from(role.limit)
     }
 
     /// Whether `caller` may ask once nobody is ahead of it. It is counted in `callers`.
-    fn has_room_for(&self, caller: &Caller, callers: usize) -> bool {
-        let is_short = self.is_short && !self.is_congested;
-        let is_at_a_standstill = || self.last_grant.is_none_or(|grant| grant.elapsed() > STANDSTILL);
-        let priority = caller.spec.options.priority;
-        let rivals = || self.asking().filter(|(head, _)| head.spec.options.priority >= priority).count();
-        !self.has_twin(caller)
-            && self.may_ask_one_more()
-            && (callers <= FEW && !self.is_long
-                || callers <= MANY && is_short && (!caller.passes || is_at_a_standstill())
-                || !self.is_claimed(caller) && rivals() + usize::from(self.has_counted_holder()) < self.window.into())
-    }
-
-    /// Waiters join a busy lock's queue a few at a time, since each answer may show that it has become long. Those who
-    /// are granted at once ask a window at a time, since each answer may show that the store is congested.
-    fn may_ask_one_more(&self) -> bool {
-        let most = match (self.is_busy, self.last_grant) {
-            (true, _) => FEW,
-            (false, None) => FIRST_ASKS,
-            (false, Some(_)) => self.window.into(),
+    fn has_room_for(&self, caller: &Caller, callers: usize, now: Instant) -> bool {
+        let fits_the_window = || {
+            let rivals = self.askers.iter().filter(|asker| asker.spec.options.priority >= caller.spec.options.priority);
+            let has_counted_holder = self.holders.iter().any(|holder| self.counts_holder(holder.spec.role.kind));
+            !self.is_claimed(caller) && rivals.count() + usize::from(has_counted_holder) < self.window.size()
         };
-        self.asking().filter(|(_, asking)| !asking.is_answered).count() < most
+        !self.has_head_with_same_spec(caller)
+            && self.askers.iter().filter(|asker| !asker.was_refused).count() < self.window.most_unanswered()
+            && (self.window.admits_all(callers, caller.passes, now) || fits_the_window())
     }
 
     /// In the narrow window an exclusive holder still takes up room. The request of the next head then goes to the store
     /// along with the release, which saves a script call.
     fn counts_holder(&self, kind: LockKind) -> bool {
-        self.window == NARROW_WINDOW && kind.is_exclusive()
+        self.window.is_narrow() && kind.is_exclusive()
     }
 
-    fn has_counted_holder(&self) -> bool {
-        self.heads.iter().any(|head| head.asking.is_none() && self.counts_holder(head.spec.role.kind))
+    /// The follower whose turn it is to ask. Outside a crowd, those that wait for a head with their own spec hold nobody up.
+    fn first_in_line(&self, callers: usize) -> Option<(&SortKey, &Queued<Link>)> {
+        self.queued().find(|(_, queued)| callers > MANY || !self.has_head_with_same_spec(&queued.caller))
     }
 
-    /// The follower whose turn it is to ask. Outside a crowd, twins do not hold up those behind them.
-    fn first_in_line(&self, callers: usize) -> Option<(&SortKey, &Queued)> {
-        self.queued().find(|(_, queued)| callers > MANY || !self.has_twin(&queued.caller))
-    }
-
-    fn add_head(&mut self, number: i64, Caller { spec, passes, deadline }: &Caller) -> Arc<Outage> {
-        let outage = Arc::<Outage>::default();
-        let asking = Asking {
-            waiting_since: (!deadline.only_try).then_some(deadline.started),
-            outage: outage.clone(),
-            is_answered: false,
-        };
-        self.heads.push(Head {
+    fn add_asker(&mut self, number: i64, Caller { spec, passes, deadline }: &Caller) -> Arc<UnansweredSince> {
+        let unanswered = Arc::<UnansweredSince>::default();
+        self.askers.push(Asker {
             number,
             spec: spec.clone(),
             passes: *passes,
-            idle: None,
-            asking: Some(Box::new(asking)),
+            waiting_since: (!deadline.only_try).then_some(deadline.started),
+            unanswered: unanswered.clone(),
+            was_refused: false,
         });
-        outage
+        unanswered
     }
 
     /// Makes a newcomer a head if it need not follow.
-    pub(super) fn admit_at_once(&mut self, caller: &Caller, sort_key: SortKey) -> Option<Arc<Outage>> {
+    pub(super) fn admit_at_once(
+        &mut self,
+        caller: &Caller,
+        sort_key: SortKey,
+        now: Instant,
+    ) -> Option<Arc<UnansweredSince>> {
         let callers = self.callers() + 1;
         let may_ask = (callers <= FEW || !caller.deadline.only_try)
-            && self.has_room_for(caller, callers)
+            && self.has_room_for(caller, callers, now)
             && self.first_in_line(callers).is_none_or(|(first, _)| sort_key < *first);
-        may_ask.then(|| self.add_head(sort_key.number, caller))
+        may_ask.then(|| self.add_asker(sort_key.number, caller))
     }
 
-    /// A twin changes nothing for the others, which saves a search on the busiest path.
-    pub(super) fn admit_after_joining(&mut self, newcomer: &Caller) -> Vec<Admitted> {
-        if self.has_twin(newcomer) { Vec::new() } else { self.admit() }
+    /// A newcomer that waits for a head with its own spec changes nothing for the others, which saves a search on the busiest path.
+    pub(super) fn admit_after_joining(&mut self, newcomer: &Caller, now: Instant) -> Vec<Admitted<Link>> {
+        if self.has_head_with_same_spec(newcomer) { Vec::new() } else { self.admit(now) }
     }
 
     /// Makes heads of the followers that may now ask.
-    pub(super) fn admit(&mut self) -> Vec<Admitted> {
-        let mut admitted = Vec::new();
-        while self.has_followers() {
-            let callers = self.callers();
-            if callers > MANY {
-                self.followers_mut().pass_over_late(Instant::now());
-            }
-            let may_ask = |queued: &Queued| !queued.awaits_place() && self.has_room_for(&queued.caller, callers);
-            let first =
-                self.first_in_line(callers).filter(|(_, queued)| may_ask(queued)).map(|(&sort_key, _)| sort_key);
-            let Some((sort_key, queued)) =
-                first.and_then(|sort_key| Some((sort_key, self.followers_mut().take(sort_key)?)))
-            else {
-                break;
-            };
-            admitted.push(Admitted {
-                number: sort_key.number,
-                outage: self.add_head(sort_key.number, &queued.caller),
-                queued,
-            });
-        }
+    pub(super) fn admit(&mut self, now: Instant) -> Vec<Admitted<Link>> {
+        let admitted = std::iter::from_fn(|| self.admit_next(now)).collect();
+        self.check_invariants();
         admitted
     }
 
+    fn admit_next(&mut self, now: Instant) -> Option<Admitted<Link>> {
+        let callers = self.callers();
+        if callers > MANY {
+            self.followers.as_mut()?.pass_over_late(now);
+        }
+        let may_ask = |queued: &Queued<Link>| !queued.awaits_place() && self.has_room_for(&queued.caller, callers, now);
+        let (&sort_key, _) = self.first_in_line(callers).filter(|(_, queued)| may_ask(queued))?;
+        let queued = self.followers_mut().take(sort_key)?;
+        Some(Admitted { number: sort_key.number, unanswered: self.add_asker(sort_key.number, &queued.caller), queued })
+    }
+
     /// For a follower whose time is up: `None` if the lock is known to be busy, and otherwise the outage so far.
-    pub(super) fn doubt(&self, caller: &Caller) -> Option<Outage> {
-        let silences = self.asking().filter_map(|(_, asking)| Some((asking.outage.since()?, &*asking.outage)));
-        let is_usual = |since: Instant, outage: &Outage| {
-            self.callers() > FEW && since.elapsed() < USUAL_SILENCE && outage.last_error().is_none()
+    pub(super) fn doubt(&self, caller: &Caller, now: Instant) -> Option<UnansweredSince> {
+        let silences = self.askers.iter().filter_map(|asker| Some((asker.unanswered.since()?, &*asker.unanswered)));
+        let is_usual = |since: Instant, unanswered: &UnansweredSince| {
+            self.callers() > FEW
+                && now.saturating_duration_since(since) < USUAL_SILENCE
+                && unanswered.last_error().is_none()
         };
-        let doubt = Outage::default();
+        let doubt = UnansweredSince::default();
         match silences.min_by_key(|&(since, _)| since) {
-            Some((since, outage)) if !is_usual(since, outage) => doubt.continue_from(outage),
-            _ if self.is_busy || self.has_twin(caller) || self.is_claimed(caller) => return None,
+            Some((since, unanswered)) if !is_usual(since, unanswered) => doubt.continue_from(unanswered),
+            _ if self.window.is_busy() || self.has_head_with_same_spec(caller) || self.is_claimed(caller) => {
+                return None;
+            }
             _ => {}
         }
         Some(doubt)
     }
 }
 
+/// A grant from the store.
+pub(super) struct Granted {
+    pub(super) token: Token,
+    /// That of the caller, if it is a head.
+    pub(super) number: Option<i64>,
+    pub(super) waited: bool,
+}
+
 /// What the heads learn, and hand-overs.
-impl State {
-    /// `outage` tells which head was refused. `ahead` is given for one that has just joined the store's queue.
-    pub(super) fn note_busy(&mut self, outage: &Outage, ahead: Option<u32>, had_place: bool) {
-        self.is_busy = true;
-        let mut heads = self.heads.iter_mut().filter_map(|head| head.asking.as_mut());
-        heads.find(|asking| std::ptr::eq(&*asking.outage, outage)).into_iter().for_each(|head| head.is_answered = true);
-        if let Some(ahead) = ahead {
-            self.note_length(ahead, had_place);
-            self.window = if ahead < LONG_QUEUE && !self.is_congested { WINDOW } else { NARROW_WINDOW };
-        }
+impl<Link, Slot> State<Link, Slot> {
+    /// `number` is the caller's, if it is a head. `ahead` is given for one that has just joined the store's queue.
+    pub(super) fn note_refusal(&mut self, number: Option<i64>, answer: Answer, ahead: Option<u32>) {
+        self.askers.iter_mut().filter(|asker| Some(asker.number) == number).for_each(|asker| asker.was_refused = true);
+        self.window.note_refusal(answer, ahead);
     }
 
-    /// A head that had a reserved place did not join at the end, so few ahead of it do not make a short queue.
-    fn note_length(&mut self, ahead: u32, had_place: bool) {
-        self.is_short = (ahead as usize) < MANY && (self.is_short || !had_place);
-        self.is_long = ahead >= LONG_QUEUE;
-    }
-
-    /// `number` is the caller's, if it is a head. Gives the number under which it is a head as a holder, if it is.
+    /// Says whether the caller is a head as a holder.
     pub(super) fn note_grant(
         &mut self,
-        caller: &Caller,
-        number: Option<i64>,
-        waited: bool,
-        had_place: bool,
-    ) -> Option<i64> {
-        self.last_grant = Some(Instant::now());
-        if !waited {
-            self.is_busy = false;
-            self.note_length(0, had_place);
-            self.window = match self.is_congested {
-                true => (self.window - 1).max(NARROW_WINDOW),
-                false => (self.window + u8::from(self.has_followers())).min(WIDE_WINDOW),
-            };
+        Caller { spec, passes, .. }: &Caller,
+        granted: Granted,
+        answer: Answer,
+        now: Instant,
+    ) -> bool {
+        self.window.note_grant(answer, granted.waited, self.has_followers(), now);
+        granted.number.and_then(|number| self.remove_asker(number));
+        let kind = spec.role.kind;
+        let is_of_use = match passes {
+            true => {
+                spec.options.retain.is_some()
+                    || granted.number.is_some() && (kind == LockKind::Mutex || self.has_followers())
+            }
+            false => self.counts_holder(kind),
+        };
+        let stays = (is_of_use || spec.role.owner().is_some()) && self.holders.len() < MAX_HOLDERS;
+        if stays {
+            self.holders.push(Holder { token: granted.token, spec: spec.clone(), passes: *passes, parked: None });
         }
-        let _head = number.and_then(|number| self.remove_head(number));
-        let kind = caller.spec.role.kind;
-        let may_pass = caller.passes && number.is_some() && (kind == LockKind::Mutex || self.has_followers());
-        let may_retain = caller.passes && caller.spec.options.retain.is_some();
-        let holders = self.heads.len() - self.asking().count();
-        ((may_pass || may_retain || caller.spec.role.owner().is_some() || self.counts_holder(kind) && !caller.passes)
-            && holders < MAX_HOLDING_HEADS)
-            .then(|| {
-                let number = self.new_number();
-                self.heads.push(Head {
-                    number,
-                    spec: caller.spec.clone(),
-                    passes: caller.passes,
-                    idle: None,
-                    asking: None,
-                });
-                number
-            })
+        stays
     }
 
-    /// Takes the follower to which the head `number` may pass its hold.
-    pub(super) fn take_next_holder(&mut self, number: i64) -> Option<Queued> {
-        let index = self.heads.iter().position(|head| head.number == number && head.passes)?;
-        let held = &self.heads[index].spec;
-        // A follower with another label waits for its own twin, if it has one.
+    /// Takes the follower to which the holder of `token` may pass its hold.
+    pub(super) fn take_next_holder(&mut self, token: Token, now: Instant) -> Option<Link> {
+        let index = self.holders.iter().position(|holder| holder.token == token && holder.passes)?;
+        let held = &self.holders[index].spec;
+        // A follower with another label waits for the head with that label, if there is one.
         let is_fit = |next: &Caller| {
-            next.passes && held.is_interchangeable(&next.spec) && (*held == next.spec || !self.has_twin(next))
+            next.passes
+                && held.is_interchangeable(&next.spec)
+                && (*held == next.spec || !self.has_head_with_same_spec(next))
         };
         let looked_at = if held.role.kind == LockKind::Mutex && self.follower_count() <= MANY { MANY } else { 1 };
         let (&sort_key, _) = self.queued().take(looked_at).find(|(_, queued)| is_fit(&queued.caller))?;
         let queued = self.followers_mut().take(sort_key)?;
-        self.heads[index].spec = queued.caller.spec.clone();
-        self.last_grant = Some(Instant::now());
-        // Hand-overs cost the store nothing, so the window makes way for them.
-        self.window -= u8::from(self.window > WINDOW);
-        Some(queued)
+        self.holders[index].spec = queued.caller.spec;
+        self.window.note_hand_over(now);
+        Some(queued.link)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::deadline::{Wait, WaitDeadline};
+    use crate::engine::spec::Options;
+    use crate::store::{ClientId, Key, Role};
+
+    /// A follower is reached by its number, and a parked guard by its token.
+    type Queue = State<i64, Token>;
+    const ANSWER: Answer = Answer { is_congested: false, had_place: false };
+
+    fn caller(kind: LockKind, passes: bool) -> Caller {
+        let spec = Spec {
+            key: Key::new("", "name"),
+            role: Role::new(kind),
+            ttl: Duration::from_secs(30),
+            options: Options::default(),
+        };
+        Caller { spec: Arc::new(spec), passes, deadline: WaitDeadline::starting_now(Wait::For(Duration::MAX)) }
+    }
+
+    /// Gives the newcomer's number.
+    fn join(queue: &mut Queue, caller: &Caller) -> i64 {
+        let sort_key = queue.new_sort_key(caller);
+        if queue.admit_at_once(caller, sort_key, Instant::now()).is_none() {
+            queue.followers_mut().add(sort_key, Queued::new(caller.clone(), sort_key.number, false));
+        }
+        sort_key.number
+    }
+
+    fn grant(queue: &mut Queue, caller: &Caller, number: i64) -> Token {
+        let token = Token { client: ClientId::random(), serial: 1, attempt: 0 };
+        assert!(queue.note_grant(
+            caller,
+            Granted { token, number: Some(number), waited: false },
+            ANSWER,
+            Instant::now()
+        ));
+        token
+    }
+
+    fn admitted(queue: &mut Queue) -> Vec<i64> {
+        queue.admit(Instant::now()).into_iter().map(|admitted| admitted.queued.link).collect()
+    }
+
+    #[test]
+    fn equal_callers_of_a_mutex_have_one_head_and_are_served_in_order() {
+        let (mut queue, caller) = (Queue::default(), caller(LockKind::Mutex, true));
+        let [first, second, third, fourth] = [(); 4].map(|()| join(&mut queue, &caller));
+        assert_eq!((queue.waiters(), queue.follower_count()), (4, 3));
+        let token = grant(&mut queue, &caller, first);
+        assert!(admitted(&mut queue).is_empty());
+        assert_eq!(queue.take_next_holder(token, Instant::now()), Some(second));
+        queue.remove_holder(token);
+        assert_eq!(queue.take_next_holder(token, Instant::now()), None);
+        assert_eq!(admitted(&mut queue), [third]);
+        queue.remove_asker(third);
+        assert_eq!(admitted(&mut queue), [fourth]);
+    }
+
+    #[test]
+    fn a_crowd_asks_a_few_at_a_time_and_fewer_behind_a_long_queue() {
+        for (ahead, askers) in [(0, 8), (1000, 2)] {
+            let (mut queue, caller) = (Queue::default(), caller(LockKind::Mutex, false));
+            let numbers: Vec<i64> = (0..1000).map(|_| join(&mut queue, &caller)).collect();
+            assert_eq!(queue.askers.len(), 2, "nothing is known of the lock yet");
+            for number in numbers {
+                queue.note_refusal(Some(number), ANSWER, Some(ahead));
+                admitted(&mut queue);
+            }
+            assert_eq!(queue.askers.len(), askers);
+        }
+    }
+
+    #[test]
+    fn a_hold_is_parked_only_while_nobody_waits_and_goes_only_to_a_caller_that_fits() {
+        let (mut queue, mutex) = (Queue::default(), caller(LockKind::Mutex, true));
+        let first = join(&mut queue, &mutex);
+        let token = grant(&mut queue, &mutex, first);
+        let second = join(&mut queue, &mutex);
+        assert!(!queue.park(token, token));
+        assert_eq!(queue.take_next_holder(token, Instant::now()), Some(second));
+        assert!(queue.park(token, token));
+        assert_eq!(queue.unpark_for(&caller(LockKind::Mutex, false)), None);
+        assert_eq!(queue.unpark_for(&caller(LockKind::Write, true)), None);
+        assert_eq!([(); 2].map(|()| queue.unpark_for(&mutex)), [Some(token), None]);
+    }
+
+    #[test]
+    fn a_follower_whose_time_is_up_doubts_a_head_that_has_had_no_answer() {
+        let (mut queue, caller) = (Queue::default(), caller(LockKind::Mutex, true));
+        let (sort_key, now) = (queue.new_sort_key(&caller), Instant::now());
+        let unanswered = queue.admit_at_once(&caller, sort_key, now).unwrap();
+        unanswered.begin(now);
+        assert_eq!(queue.doubt(&caller, now).unwrap().since(), Some(now));
+        unanswered.end();
+        assert!(queue.doubt(&caller, now).is_none());
     }
 }

@@ -1,15 +1,14 @@
-//! Finds the local queue of a name. A queue lasts for as long as any task refers to it.
+//! Finds what the tasks of a client share for one name. An entry lasts for as long as any task refers to it.
 
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::LocalQueue;
 use crate::base::tables::shrink_if_sparse;
-use crate::engine::{Engine, Spec};
+use crate::engine::spec::Spec;
 use crate::store::Key;
 
 /// A spec that stands for its key, which saves a copy of that.
@@ -35,41 +34,33 @@ impl PartialEq for KeyOf {
 
 impl Eq for KeyOf {}
 
-#[derive(Default)]
-pub(in crate::engine) struct LocalQueues(Mutex<HashMap<KeyOf, Weak<LocalQueue>>>);
+pub(super) struct Table<T>(Mutex<HashMap<KeyOf, Weak<T>>>);
 
-impl LocalQueue {
-    pub(in crate::engine) fn of(engine: &Arc<Engine>, spec: &Arc<Spec>) -> Arc<Self> {
-        let mut table = engine.local_queues.0.lock();
-        let entry = table.entry(KeyOf(spec.clone())).or_default();
-        entry.upgrade().unwrap_or_else(|| {
-            let (engine, spec) = (engine.clone(), spec.clone());
-            let queue = Arc::new(Self { engine, spec, state: Mutex::default(), rarely_used: OnceLock::new() });
-            *entry = Arc::downgrade(&queue);
-            queue
-        })
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
 }
 
-impl LocalQueues {
-    /// In the order of their names, so that a simulation repeats exactly.
-    pub(in crate::engine) fn all(&self) -> Vec<Arc<LocalQueue>> {
-        let mut queues: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
-        queues.sort_by(|one, other| one.name().cmp(other.name()));
-        queues
+impl<T> Table<T> {
+    pub(super) fn get_or_insert(&self, spec: &Arc<Spec>, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut table = self.0.lock();
+        let entry = table.entry(KeyOf(spec.clone())).or_default();
+        entry.upgrade().unwrap_or_else(|| {
+            let made = Arc::new(make());
+            *entry = Arc::downgrade(&made);
+            made
+        })
     }
 
-    /// Wakes every follower with no handoff, and releases every idle hold.
-    pub(in crate::engine) fn dismiss_all(&self) {
-        for queue in self.all() {
-            let _idle = queue.state.lock().dismiss();
-        }
+    pub(super) fn all(&self) -> Vec<Arc<T>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 
-    /// A new queue may already have taken the place of the one that is being dropped.
+    /// A new entry may already have taken the place of the one that is being dropped.
     pub(super) fn remove_if_unused(&self, key: &Key) {
         let mut table = self.0.lock();
-        if let Some((key, newer)) = table.remove_entry(key).filter(|(_, queue)| queue.strong_count() > 0) {
+        if let Some((key, newer)) = table.remove_entry(key).filter(|(_, entry)| entry.strong_count() > 0) {
             table.insert(key, newer);
         }
         shrink_if_sparse(&mut table);

@@ -158,12 +158,7 @@ impl Config {
         } else if self.max_ttl.is_some() {
             return Err(Error::invalid("max_ttl is set, but it goes only with redlock"));
         }
-        let mut builder = Builder::new(target.into());
-        macro_rules! apply {
-            ($($setting:ident),+) => { $(builder = self.$setting.clone().into_iter().fold(builder, Builder::$setting);)+ };
-        }
-        apply!(prefix, ttl, request_timeout, outage_limit, waiter_lease, warn_after_wait, warn_after_hold);
-        apply!(local_cache_bytes, min_replicas, restart_grace, allow_eviction, polling_only, messages_url, own_thread);
+        let mut builder = Builder::new(target.into(), self.clone());
         if let Some(path) = self.password_file.clone() {
             let _checked = read_password(&path)?;
             builder = builder.credentials(move |_| std::future::ready(read_password(&path)));

@@ -19,7 +19,7 @@ pub(super) async fn take(handle: &RecordHandle, spec: &Arc<Spec>, record: &Claim
     let (answer, has_late_copy) = claims::ask(handle, &step).await;
     let found = match answer {
         Ok(Answer { outcome: Outcome::Claimed(fence), sent, .. }) => {
-            return Ok(Ok(Guard::new(Members::one(adoption.into_guard(fence, sent)))));
+            return Ok(Ok(Guard::new(Members::one(adoption.into_guard(&handle.engine, fence, sent)))));
         }
         Ok(Answer { outcome: Outcome::Found(found), .. }) => Ok(Err(found)),
         Err(error) => Err(error),

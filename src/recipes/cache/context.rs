@@ -51,7 +51,7 @@ impl Context {
         self.client.engine()
     }
 
-    pub(super) fn records(&self) -> Result<&dyn RecordStore> {
+    pub(super) fn records(&self) -> Result<RecordStore<'_>> {
         self.engine().store.records_to("keep a cached value on")
     }
 

@@ -112,6 +112,12 @@ impl Copies {
         *self.last_change_to_key(name).lock() <= entry.changes_before.0 && self.has_unchanged_tags(entry)
     }
 
+    /// Whether this client has heard of no change to the key, or to any of these tags, since the count was `count`.
+    pub(super) fn has_no_change_since(&self, name: &str, tags: &[Tag], count: ChangeCount) -> bool {
+        let of_tags = tags.iter().map(|tag| self.last_change_to_tag(tag.name().as_bytes()).load(SeqCst));
+        of_tags.chain([*self.last_change_to_key(name).lock()]).all(|change| change <= count.0)
+    }
+
     /// The copy as of now, for a reader that has these tags and takes copies up to `max_age` old. It is stale once it is older
     /// than that.
     pub(super) fn get(&self, name: &str, version: u32, tags: &[Tag], max_age: Duration) -> Option<Entry> {

@@ -16,6 +16,7 @@ use tokio::sync::futures::Notified;
 use tokio::sync::{self, Notify};
 use tokio::time::Instant;
 
+use super::copies::ChangeCount;
 use super::names::Tags;
 use super::options::Entry;
 use super::stored::Failures;
@@ -96,6 +97,8 @@ pub(super) struct Offer {
 pub(super) struct RunningLoad {
     pub(super) token: Token,
     pub(super) has_lock: bool,
+    /// How many changes the client had heard of when it began.
+    pub(super) changes_before: ChangeCount,
     /// From then on nobody waits for it, even if its task has not noticed.
     ends_by: Option<Instant>,
 }
@@ -215,7 +218,7 @@ impl Member {
     }
 
     /// Offers the load to this reader, or to the newest, which is the furthest from any timeout of its caller.
-    pub(super) fn offer(&self, offer: Offer, to_newest: bool) {
+    pub(super) fn offer(&self, offer: Offer, to_newest: bool, changes_before: ChangeCount) {
         let mut state = self.flight.state.lock();
         let has_lock = offer.guard.is_some();
         if has_lock {
@@ -223,7 +226,7 @@ impl Member {
             state.note_failures(offer.view.failures.unwrap_or_default());
         }
         let ends_by = Instant::now().checked_add(self.key.load_timeout);
-        state.load = Some(RunningLoad { token: offer.token, has_lock, ends_by });
+        state.load = Some(RunningLoad { token: offer.token, has_lock, changes_before, ends_by });
         let _earlier = state.offer.replace(((!to_newest).then_some(self.number), offer));
         drop(state);
         self.flight.changed.notify_waiters();

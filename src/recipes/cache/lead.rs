@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::claim;
-use super::flight::{Member, Offer};
+use super::flight::{Member, Offer, RunningLoad};
 use super::lookup::Miss;
 use super::outages::Access;
 use super::search::Search;
@@ -65,8 +65,14 @@ struct Lead<'a> {
 }
 
 enum Learnt {
-    View(View),
+    View(Box<View>),
     Won(Option<Guard>),
+}
+
+impl From<View> for Learnt {
+    fn from(view: View) -> Self {
+        Self::View(Box::new(view))
+    }
 }
 
 impl Lead<'_> {
@@ -81,19 +87,19 @@ impl Lead<'_> {
         let learnt = match (may_claim, &claim_on) {
             (Err(error), _) => Err(error),
             (Ok(_), Some(view)) => self.claim(view).await,
-            (Ok(_), None) => self.read().await.map(Learnt::View),
+            (Ok(_), None) => self.read().await.map(Learnt::from),
         };
         let learnt = learnt.or_else(|error| {
             (self.queued, self.held) = (None, None);
             search.context.ignore_if_fail_open(search.name(), error)?;
-            let running = member.running_load().map(|load| load.token);
+            let running = self.load_worth_waiting_for().map(|load| load.token);
             Ok::<_, Error>(match claim_on.is_some() && running.is_none() {
                 true => Learnt::Won(None),
-                false => Learnt::View(View { loader: running, ..search.view_without_store() }),
+                false => Learnt::from(View { loader: running, ..search.view_without_store() }),
             })
         });
         match (learnt, claim_on) {
-            (Ok(Learnt::View(view)), _) => self.report(covers, view),
+            (Ok(Learnt::View(view)), _) => self.report(covers, *view),
             (Ok(Learnt::Won(guard)), view) => self.offer(guard, view.expect("only a claim wins")),
             // Other readers may be among the calls that outlast a shutdown.
             (Err(error), _) if error.kind() == ErrorKind::Closed => return Err(error),
@@ -107,10 +113,18 @@ impl Lead<'_> {
         Ok(())
     }
 
+    /// For when the store cannot say. A load that this client has invalidated is of no use to the readers that came since.
+    fn load_worth_waiting_for(&self) -> Option<RunningLoad> {
+        let (search, copies) = (self.search, &self.search.context.state.copies);
+        self.member
+            .running_load()
+            .filter(|load| copies.has_no_change_since(search.name(), search.lookup().tags, load.changes_before))
+    }
+
     fn report(&mut self, covers: u64, mut view: View) {
         self.held.take_if(|guard| view.loader != Some(guard.raw.first.id().token));
         // The store knows nothing of a load that has no lock.
-        let unlocked = self.member.running_load().filter(|load| !load.has_lock).map(|load| load.token);
+        let unlocked = self.load_worth_waiting_for().filter(|load| !load.has_lock).map(|load| load.token);
         view.loader = view.loader.filter(|_| self.held.is_none()).or(unlocked);
         self.loader = view.loader;
         let view = self.view.insert(Arc::new(view));
@@ -123,7 +137,11 @@ impl Lead<'_> {
         let token = guard.as_ref().map_or_else(|| search.handle.engine.new_token(), |guard| guard.raw.first.id().token);
         let has_value = search.entry_in(&view).is_some_and(|entry| search.context.options.serves_meanwhile(&entry));
         (self.queued, self.loader) = (None, Some(token));
-        self.member.offer(Offer { guard, token, view }, search.has_waited() && !has_value);
+        self.member.offer(
+            Offer { guard, token, view },
+            search.has_waited() && !has_value,
+            search.context.state.copies.change_count(),
+        );
     }
 
     async fn read(&mut self) -> Result<View> {
@@ -146,8 +164,8 @@ impl Lead<'_> {
         let viewer = self.search.viewer();
         Ok(match context.request(handle, Access::Write, context.options.patience(), requests).await? {
             Ok(guard) => Learnt::Won(guard.or(self.held.take())),
-            Err(Fetched::Whole(snapshot)) => Learnt::View(viewer.view(snapshot, &view.seen, asked).await?),
-            Err(Fetched::TooLarge(size)) => Learnt::View(viewer.read(&view.seen, size).await?),
+            Err(Fetched::Whole(snapshot)) => Learnt::from(viewer.view(snapshot, &view.seen, asked).await?),
+            Err(Fetched::TooLarge(size)) => Learnt::from(viewer.read(&view.seen, size).await?),
         })
     }
 

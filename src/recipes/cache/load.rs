@@ -16,7 +16,7 @@ use super::options::Entry;
 use super::outages::Access;
 use super::search::{Next, Search};
 use super::steps::{Ending, LoadRecord};
-use super::stored::Seen;
+use super::stored::{MAX_INLINE_BODY, Seen};
 use super::storing::{self, Encoded, Start};
 use super::view::View;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -24,6 +24,7 @@ use crate::base::{limits, telemetry};
 use crate::engine::LossReason;
 use crate::handles::guard::Guard;
 use crate::handles::lease::Lease;
+use crate::recipes::claims::Storable;
 use crate::store::Token;
 
 /// The right to load one key. If it is dropped, the newest waiter takes over.
@@ -138,8 +139,14 @@ impl Right {
     pub(super) async fn end(&mut self, ending: Ending) -> Option<bool> {
         let (Search { context, handle, spec, .. }, guard) = (&*self.search, self.guard.take()?);
         let hands_over = matches!(ending, Ending::Failure(_));
-        let ending = claim::end(handle, guard, LoadRecord { version: context.options.version, ending }, hands_over);
-        let ended = context.request(handle, Access::Write, None, ending).await;
+        let record = LoadRecord { version: context.options.version, ending };
+        let patience = context.options.patience().filter(|_| record.size() <= MAX_INLINE_BODY);
+        let ending = async {
+            // An invalidation that has failed during the load must still overtake it.
+            context.state.unsent.send(handle).await?;
+            claim::end(handle, guard, record, hands_over).await
+        };
+        let ended = context.request(handle, Access::Write, patience, ending).await;
         ended.inspect_err(|error| telemetry::not_recorded(spec.name(), error)).ok()
     }
 

@@ -150,7 +150,7 @@ impl Lookup<'_> {
             .zip(stamps)
             .map(|(tag, stamp)| Some((tag.name().as_bytes(), stamp.as_ref()?.as_ref()?.id)));
         let fresh_ms = (value.fresh_until_ms as i64).saturating_sub(now_ms as i64);
-        fresh_ms >= self.context.options.refresh_margin_ms(value.body.is_some())
+        fresh_ms >= self.context.options.refresh_margin_ms(value.fresh_for_ms, value.body.is_some())
             && (value.stamps.raw().map(Some).eq(current) || is_planted("any-stamp-will-do"))
     }
 

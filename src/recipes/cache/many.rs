@@ -177,13 +177,14 @@ impl<Id: Clone + Eq + Hash, V> Call<'_, Id, V> {
                 self.follow::<C>(position, next, &searches[&position], &mut won, &mut busy)?;
             }
 
-            let (round_took, load_began) = (began.elapsed(), Instant::now());
+            let (round_took, load_began, has_loaded) = (began.elapsed(), Instant::now(), !won.is_empty());
             if let Err(error) = self.load::<C, Output, E, Load>(std::mem::take(&mut won), &mut work).await? {
                 return Ok(Err(error));
             }
             // `max_wait` does not bound this call's own load.
             deadline = deadline.and_then(|deadline| deadline.checked_add(load_began.elapsed()));
-            if busy.is_empty() || deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            // What is known of the other keys is as old as that load, so they are looked at again before the time counts as up.
+            if busy.is_empty() || !has_loaded && deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 for Busy { position, last } in busy {
                     let search = &searches[&position];
                     self.add(position, search.deliver::<C, V>(search.after_time_up(last)?)?);

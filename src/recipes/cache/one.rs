@@ -254,11 +254,10 @@ impl<C> Cache<OneKey, C> {
         let (name, _work) = (self.name()?, self.begin_change()?);
         let family = Tag::of_family(name);
         let mark = family.mark().expect("a family has a mark");
-        let each = [mark.name(), family.name(), name].map(|name| change::invalidate(&self.context, name));
-        let outcome = join_all(each).await.into_iter().collect();
-        // A value with no stamp of the family may have been copied after the stamp was replaced, and before the mark was set.
-        self.context.state.copies.note_change(family.name());
-        outcome
+        // The mark goes first. Otherwise a value with no stamp of the family could be read, and copied, after the copies were recalled.
+        let marked = change::invalidate(&self.context, mark.name()).await;
+        let each = [family.name(), name].map(|name| change::invalidate(&self.context, name));
+        join_all(each).await.into_iter().chain([marked]).collect()
     }
 
     /// The size of the value, which is `None` for a key that is cached as missing, and for how long it stays fresh. It is for

@@ -71,6 +71,8 @@ pub(super) struct Entry {
     pub(super) as_of: Instant,
     /// For how many ms it had yet to be fresh. It is negative if the value was stale.
     pub(super) fresh_ms: i64,
+    /// For how many ms it was fresh when it was new, if that is known.
+    pub(super) fresh_for_ms: Option<u64>,
 }
 
 impl Entry {
@@ -125,15 +127,16 @@ impl Options {
         self.stale_for.max(self.stale_if_error)
     }
 
-    /// A value is due for a refresh once it is fresh for less than this. The margin allows for the most jitter, or a new value
-    /// could be due at once.
-    pub(super) fn refresh_margin_ms(&self, is_found: bool) -> i64 {
-        (self.fresh_for(is_found).as_secs_f64() * 1000.0 * (1.0 - self.jitter) * (1.0 - self.refresh_ahead)) as i64
+    /// A value is due for a refresh once it is fresh for less than this. The margin is a part of the value's own fresh time, which
+    /// may be shorter than this handle's. Otherwise a new value could be due at once.
+    pub(super) fn refresh_margin_ms(&self, fresh_for_ms: Option<u64>, is_found: bool) -> i64 {
+        let least_of_this_handle = || self.fresh_for(is_found).as_secs_f64() * 1000.0 * (1.0 - self.jitter);
+        (fresh_for_ms.map_or_else(least_of_this_handle, |ms| ms as f64) * (1.0 - self.refresh_ahead)) as i64
     }
 
     /// Whether the entry is fresh, and not yet due for a refresh.
     pub(super) fn is_current(&self, entry: &Entry) -> bool {
-        entry.fresh_ms >= self.refresh_margin_ms(entry.value.is_some())
+        entry.fresh_ms >= self.refresh_margin_ms(entry.fresh_for_ms, entry.value.is_some())
     }
 
     /// Whether the entry is served while another caller loads. "Not found" is never served stale.

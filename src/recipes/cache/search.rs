@@ -20,7 +20,6 @@ use super::stored::Failures;
 use super::view::{View, Viewer};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::{limits, telemetry};
-use crate::engine::stall::restart_if_stalled;
 use crate::engine::{Spec, Watcher};
 use crate::recipes::handle::RecordHandle;
 
@@ -96,7 +95,7 @@ impl Search {
     /// Waits for another caller's load until `deadline`, where `None` is for ever.
     pub(super) async fn next(self: &Arc<Self>, miss: Miss, deadline: Option<Instant>) -> Result<Next> {
         let start = || self.clone().join_flight(miss.clone(), deadline).boxed();
-        restart_if_stalled(&self.handle.engine, &self.spec, start).await
+        self.handle.engine.restart_if_stalled(&self.spec, start).await
     }
 
     async fn join_flight(self: Arc<Self>, miss: Miss, deadline: Option<Instant>) -> Result<Next> {

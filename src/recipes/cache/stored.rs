@@ -138,6 +138,8 @@ pub(crate) struct StoredValue {
     pub(super) id: u64,
     /// On the store's clock, in ms since 1970.
     pub(super) fresh_until_ms: u64,
+    /// For how long it was made fresh. A value of format 1 does not say.
+    pub(super) fresh_for_ms: Option<u64>,
     pub(super) stamps: Stamps,
     /// `None` is "not found".
     pub(super) body: Option<Bytes>,
@@ -164,24 +166,25 @@ impl Field {
         };
         let stamps_size = number(words.next()?)?.try_into().ok()?;
         let body_size: usize = number(words.next()?)?.try_into().ok()?;
+        let fresh_for_ms = words.next().and_then(number);
         bytes.advance(end_of_line + 1);
         if bytes.len().checked_sub(stamps_size)? != if is_apart { 0 } else { body_size } {
             return None;
         }
         let stamps = Stamps::parse(bytes.split_to(stamps_size))?;
-        let value = StoredValue { id, fresh_until_ms, stamps, body: is_found.then_some(bytes) };
+        let value = StoredValue { id, fresh_until_ms, fresh_for_ms, stamps, body: is_found.then_some(bytes) };
         Some(if is_apart { Self::BodyApart(value, body_size) } else { Self::Whole(value) })
     }
 
     /// Writes the field from its kind on. The store puts the times and the id before that.
-    pub(super) fn write(out: &mut Vec<u8>, stamps: &Stamps, body: Option<&Bytes>) {
+    pub(super) fn write(out: &mut Vec<u8>, stamps: &Stamps, body: Option<&Bytes>, fresh_for_ms: u64) {
         let (kind, inline) = match body {
             None => ("missing", &[][..]),
             Some(body) if body.len() > MAX_INLINE_BODY => ("apart", &[][..]),
             Some(body) => ("value", &body[..]),
         };
-        out.reserve(32 + stamps.size() + inline.len());
-        let _ = writeln!(out, "{kind} {} {}", stamps.size(), body.map_or(0, Bytes::len));
+        out.reserve(48 + stamps.size() + inline.len());
+        let _ = writeln!(out, "{kind} {} {} {fresh_for_ms}", stamps.size(), body.map_or(0, Bytes::len));
         out.extend_from_slice(&stamps.0);
         out.extend_from_slice(inline);
     }
@@ -260,7 +263,7 @@ pub(crate) fn check_cached_field(input: Bytes) -> bool {
     };
     let body = value.body.map(|body| body.slice(..body.len().min(MAX_INLINE_BODY)));
     let mut written = format!("rl2 {} 0 {} ", value.fresh_until_ms, value.id).into_bytes();
-    Field::write(&mut written, &value.stamps.iter().collect(), body.as_ref());
+    Field::write(&mut written, &value.stamps.iter().collect(), body.as_ref(), value.fresh_for_ms.unwrap_or(0));
     let Some(Field::Whole(again)) = Field::parse(written.into()) else { panic!("the field does not read back") };
     assert_eq!((again.id, again.fresh_until_ms, again.body), (value.id, value.fresh_until_ms, body));
     assert!(again.stamps.iter().eq(value.stamps.iter()));

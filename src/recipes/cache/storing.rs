@@ -205,6 +205,7 @@ pub(super) async fn store(rights: Vec<Right>, values: Vec<Option<Encoded>>, star
                 changes_before: start.began.changes,
                 as_of: start.began.at,
                 fresh_ms: millis(value.fresh_for),
+                fresh_for_ms: value.fresh_for.as_millis().try_into().ok(),
             };
             let is_kept = is_stored && has_stamps;
             let was_taken = right.end(if is_kept { Ending::Value(value) } else { Ending::Nothing }).await;

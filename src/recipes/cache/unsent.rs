@@ -20,7 +20,7 @@ pub(super) const MAX_UNSENT: usize = 100_000;
 const SENT_AT_ONCE: usize = 64;
 
 /// Sends the invalidation of whatever the record is: a value, a tag or a family. For a family's mark, it sets that.
-pub(super) fn send_invalidation(engine: &Engine, records: &dyn RecordStore, key: &RecordKey) -> Pending<()> {
+pub(super) fn send_invalidation(engine: &Engine, records: RecordStore<'_>, key: &RecordKey) -> Pending<()> {
     let action = match Named::by(&key.name) {
         Named::Value => return records.run(key, &Invalidate::Key),
         Named::Tag | Named::Family => StampAction::Replace,

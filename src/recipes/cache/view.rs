@@ -50,7 +50,14 @@ impl Asked {
     /// `now_ms` is the store's clock.
     pub(super) fn entry(self, value: StoredValue, now_ms: u64) -> Entry {
         let fresh_ms = (value.fresh_until_ms.min(i64::MAX as u64) as i64).saturating_sub(now_ms as i64);
-        Entry { value: value.body, stamps: value.stamps, changes_before: self.changes, as_of: self.at, fresh_ms }
+        Entry {
+            value: value.body,
+            stamps: value.stamps,
+            changes_before: self.changes,
+            as_of: self.at,
+            fresh_ms,
+            fresh_for_ms: value.fresh_for_ms,
+        }
     }
 }
 

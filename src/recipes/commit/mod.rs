@@ -1,20 +1,22 @@
 //! Writes to the lock's own Redis that are made only while the lock is held.
 
+pub(crate) mod steps;
 mod writes;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::steps::{Commit, MakeWrites, check_keys};
 pub use self::writes::Writes;
-use super::handle::{RecordHandle, outcome_unknown};
+use super::handle::outcome_unknown;
 use crate::base::clock::WallClock;
 use crate::base::encoding::millis_up;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::{LossReason, RawGuard};
 use crate::handles::guard::Guard;
 use crate::handles::kind::Fenced;
-use crate::store::{Commit, GuardId, RecordKey, extra_time_for};
+use crate::store::{RecordKey, RecordStore, Tries, extra_time_for};
 
 /// Added to the time that a commit may take, so that a clock this far behind
 /// Redis's costs no second request.
@@ -65,14 +67,13 @@ impl<K: Fenced> Guard<K> {
     pub async fn commit(&self, writes: Writes) -> Result<Committed> {
         writes.check()?;
         let guard = &self.raw.first;
-        let name = format!("commit:{}", guard.engine().new_token()).into();
-        let handle = RecordHandle::of(guard.engine(), RecordKey { lock: guard.spec().key.clone(), name });
-        let records = handle.engine.store.records_to("check the lock and make the writes on")?;
-        records.check_commit(&handle.key.lock, &writes.writes).await?;
+        let receipt =
+            RecordKey { lock: guard.spec().key.clone(), name: format!("commit:{}", guard.core().new_token()).into() };
+        check_keys(records(guard)?, &receipt.lock, &writes.writes).await?;
         self.lease().loss().map_or(Ok(()), Err)?;
 
         let unsettled = Unsettled(Some(guard));
-        let send = || Box::pin(commit(&handle, guard.id(), &writes, millis_up(WallClock::System.now())));
+        let send = || Box::pin(commit(guard, &receipt, &writes, millis_up(WallClock::System.now())));
         let mut outcome = send().await;
         // The commit may have reached a restarted server before the hold was put back there.
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lost)
@@ -105,23 +106,30 @@ impl Drop for Unsettled<'_> {
     }
 }
 
+fn records(guard: &RawGuard) -> Result<RecordStore<'_>> {
+    guard.core().store.records_to("check the lock and make the writes on")
+}
+
 /// `now_ms` is a guess at the store's clock. If the deadline has passed there, the store says what time it is.
-async fn commit(handle: &RecordHandle, guard: GuardId, writes: &Writes, mut now_ms: u64) -> Result<Committed> {
-    let window = handle.engine.settings.request_timeout + extra_time_for(writes.size()) + CLOCK_ALLOWANCE;
+async fn commit(guard: &RawGuard, receipt: &RecordKey, writes: &Writes, mut now_ms: u64) -> Result<Committed> {
+    let (core, records, extra_time) = (guard.core(), records(guard)?, extra_time_for(writes.size()));
+    let window = core.settings.request_timeout + extra_time + CLOCK_ALLOWANCE;
     let unknown = |error| outcome_unknown("the commit", error);
     for _ in 0..2 {
         let (began, deadline_ms) = (Instant::now(), now_ms + millis_up(window));
-        let sending = handle
-            .write(writes.size(), |records| records.commit(&handle.key, guard, &writes.writes, deadline_ms, window));
-        let (outcome, in_doubt) = sending.await;
-        match outcome.map_err(|error| if in_doubt { unknown(error) } else { error })? {
+        let mut tries = Tries::default();
+        let step = MakeWrites { guard: guard.id(), writes: &writes.writes, deadline_ms, window };
+        let send = |_| records.run(receipt, &step);
+        let written = core.retry_while(&receipt.lock, &mut tries, extra_time, || false, send).await;
+        let in_doubt = tries.may_have_run() || written.as_ref().is_ok_and(|written| written.resent);
+        match written.map_err(|error| if in_doubt { unknown(error) } else { error })?.outcome {
             Commit::Ran(sums) => return sums.map(|sums| Committed { sums }),
             // There was no receipt. That proves nothing once the receipt of an earlier copy could have expired.
             _ if in_doubt && began.elapsed() >= window => {
                 return Err(unknown(Error::unavailable("its answer came too late")));
             }
             Commit::Late(server_ms) => now_ms = server_ms,
-            Commit::Gone => return Err(LossReason::Refused.error(handle.key.lock.name())),
+            Commit::Gone => return Err(LossReason::Refused.error(receipt.lock.name())),
         }
     }
     Err(Error::unavailable("the commit reached Redis too late to be made"))
@@ -137,9 +145,8 @@ mod tests {
         let client = crate::Client::connect(server.url()).await.unwrap();
         let guard = client.mutex("sku").lock().await.unwrap();
         let key = RecordKey { lock: guard.raw.first.spec().key.clone(), name: "commit:1".into() };
-        let handle = RecordHandle::of(client.engine(), key);
         let sale = Writes::new().increment("sold", 1);
-        assert_eq!(commit(&handle, guard.raw.first.id(), &sale, 0).await.unwrap().sums, [1]);
+        assert_eq!(commit(&guard.raw.first, &key, &sale, 0).await.unwrap().sums, [1]);
         assert_eq!(guard.commit(sale).await.unwrap().sums, [2]);
     }
 }

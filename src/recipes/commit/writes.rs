@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::steps::Write;
 use crate::base::encoding::millis_up;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::recipes::handle::KEEP;
 use crate::recipes::value::{self, DEFAULT_MAX_BYTES};
-use crate::store::Write;
 
 const MAX_WRITES: usize = 1000;
 /// Scripts count exactly only this far.

@@ -75,7 +75,7 @@ pub(super) async fn get_or_claim(handle: &RecordHandle, terms: &Terms) -> Result
     let (answer, has_late_copy) = ask(handle, &terms.step(&hold, true)).await;
     if let Ok(Answer { outcome: Outcome::Claimed(fence), sent, .. }) = answer {
         let Claim { handle, lock, .. } = unstarted.keep();
-        let lock = Guard::new(Members::one(lock.into_guard(fence, sent)));
+        let lock = Guard::new(Members::one(lock.into_guard(&handle.engine, fence, sent)));
         let give_back = GiveBack { token: hold.token, has_late_copy };
         return Ok(Asked::Claimed(Unstarted(Some(Claim { handle, give_back, lock }))));
     }

@@ -91,7 +91,7 @@ impl Ledger {
         let (handle, knowledge) = self.opened.as_ref().map_err(Error::clone)?;
         let _work = handle.engine.begin()?;
         let (asked, mut tries) = (Instant::now(), Tries::default());
-        let send = |records: &dyn RecordStore| records.run(&handle.key, &Trip { step, seen: knowledge.latest() });
+        let send = |records: RecordStore<'_>| records.run(&handle.key, &Trip { step, seen: knowledge.latest() });
         match handle.retry_counting(&mut tries, 0, send).await {
             Ok(Sent { outcome, seen, stamp, is_sold_out }) => {
                 knowledge.note(seen, stamp, is_sold_out.then_some(asked));

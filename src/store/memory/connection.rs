@@ -82,8 +82,8 @@ impl Master for Connection {
         }));
     }
 
-    fn records(&self) -> &dyn RecordStore {
-        self
+    fn records(&self) -> RecordStore<'_> {
+        RecordStore::Memory(self)
     }
 
     fn attach(&self, holds: Arc<dyn Holds>) {

@@ -1,21 +1,12 @@
-//! The recipes' records in memory. Each step does what its namesake under `lua/recipes` does.
+//! The recipes' records in memory.
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::future::{self, BoxFuture, FutureExt};
-
-use super::connection::Connection;
 use super::lock::Holder;
 use super::server::Server;
-use crate::base::error::{Error, Result};
-use crate::base::fence::Fence;
-use crate::store::{
-    Backend, ClientId, Commit, Found, GuardId, Key, Pending, Read, Record, RecordKey, RecordStore, ServerId, Snapshot,
-    Token, Write, Written,
-};
+use crate::store::{Found, GuardId, Record, RecordKey, Snapshot, Token};
 
 /// By the key of the recipe's lock.
 #[derive(Default)]
@@ -27,8 +18,6 @@ pub(crate) struct Entry {
     pub(crate) record: Option<Record>,
     /// For a claim: whose it is, and whether it has replaced the claim of work that was interrupted.
     pub(crate) claimant: Option<(Token, bool)>,
-    /// For a fenced value: the serial number of each client's latest write under the present fence.
-    pub(crate) writers: BTreeMap<ClientId, u64>,
     /// For a job: the latest ticks in ms, each with its claim.
     pub(crate) ticks: BTreeMap<u128, Token>,
     /// The latest tick that was dropped. It and all before it count as taken.
@@ -81,62 +70,6 @@ pub(crate) fn deadline_after(start: Duration, keep_for: Option<Duration>) -> Dur
     keep_for.map_or(Duration::MAX, |span| start + span)
 }
 
-fn no_commits() -> Error {
-    Error::unsupported("a commit writes to Redis keys, which a store in memory does not have")
-}
-
 pub(crate) fn snapshot(server: &mut Server, key: &RecordKey) -> Snapshot {
     Snapshot { holder: holder(server, key).map(|holder| holder.info()), record: entry(server, key).record.clone() }
-}
-
-impl RecordStore for Connection {
-    fn backend(&self) -> Backend<'_> {
-        Backend::Memory(self)
-    }
-
-    fn read(&self, key: &RecordKey, _max_bytes: usize) -> Pending<Read> {
-        self.run(|server| Ok(Read::Whole(snapshot(server, key))))
-    }
-
-    fn server_of(&self, _: &RecordKey) -> ServerId {
-        ServerId::default()
-    }
-
-    fn stamp(
-        &self,
-        key: &RecordKey,
-        fence: Fence,
-        keep_for: Option<Duration>,
-        write: Option<(Token, &Bytes)>,
-    ) -> Pending<Written<Found>> {
-        self.run(|server| {
-            let (deadline, entry) = (deadline_after(server.now(), keep_for), entry(server, key));
-            let (seen, mut value) = match entry.record.clone() {
-                Some(Record::Fenced { fence, value }) => (Some(fence), value),
-                _ => (None, None),
-            };
-            if seen > Some(fence) {
-                return Ok(Written { outcome: Found::Gone, resent: false });
-            }
-            if seen != Some(fence) {
-                entry.writers.clear();
-            }
-            if let Some((token, body)) =
-                write.filter(|(token, _)| entry.writers.get(&token.client) < Some(&token.serial))
-            {
-                entry.writers.insert(token.client, token.serial);
-                value = Some(body.clone());
-            }
-            (entry.record, entry.deadline) = (Some(Record::Fenced { fence, value }), entry.deadline.max(deadline));
-            Ok(Written { outcome: Found::Held, resent: false })
-        })
-    }
-
-    fn check_commit<'a>(&'a self, _: &'a Key, _: &'a [Write]) -> BoxFuture<'a, Result<()>> {
-        future::err(no_commits()).boxed()
-    }
-
-    fn commit(&self, _: &RecordKey, _: GuardId, _: &[Write], _: u64, _: Duration) -> Pending<Written<Commit>> {
-        future::err(no_commits()).boxed()
-    }
 }

@@ -23,14 +23,14 @@ use tokio::time::Instant;
 pub use self::discovery::Discovered;
 use self::protocol::call::Call;
 use self::protocol::keys::{Keys, copies_channel, scan_pattern, start_of_helpers};
-use self::protocol::{record_scripts, reply, steps};
+use self::protocol::{reply, steps};
 #[cfg(feature = "tls")]
 pub use self::transport::Tls;
 pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, redact, unquoted};
 use self::transport::{Channel, TokenUse, Transport};
 #[cfg(feature = "cli")]
 pub use self::transport::{Diagnosis, Facts};
-pub(crate) use self::transport::{Lane, Rank, Reply as ScriptReply, Request};
+pub(crate) use self::transport::{Lane, Rank, Reply as ScriptReply, Request, Sharding};
 use super::{
     Checked, Holds, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
 };
@@ -182,7 +182,7 @@ impl Master for Redis {
     }
 
     fn announce(&self, record: &RecordKey) {
-        let call = self.announcing(Call::new(&record_scripts::ELECTED, Keys::of(&record.lock)), record);
+        let call = self.announcing(Call::new(&records::ANNOUNCE, Keys::of(&record.lock)), record);
         drop(self.transport.submit(Request::script(call)));
     }
 
@@ -194,8 +194,8 @@ impl Master for Redis {
         self.transport.backlog_moved(Keys::of(key).slot())
     }
 
-    fn records(&self) -> &dyn RecordStore {
-        self
+    fn records(&self) -> RecordStore<'_> {
+        RecordStore::Redis(self)
     }
 
     #[cfg(feature = "cli")]

@@ -157,7 +157,7 @@ impl Store for Quorum {
         future::ok(()).boxed()
     }
 
-    fn records(&self) -> Option<&dyn RecordStore> {
+    fn records(&self) -> Option<RecordStore<'_>> {
         None
     }
 }

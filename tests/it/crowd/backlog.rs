@@ -67,8 +67,8 @@ async fn asks_whose_callers_have_gone_are_never_sent() {
     eventually("only the releases of those sent are left", async || client.stats().backlog == 128).await;
     relay.restore();
     soon("the shutdown", client.shutdown()).await;
-    // Each sets its lock and its fence counter, and the counter again if another has just done so.
-    assert!((2 * 128..=3 * 128).contains(&server.calls("set").await));
+    // Each of those sent sets its lock, and each script call sets a fence counter.
+    assert!((128 + 1..=2 * 128).contains(&server.calls("set").await));
     assert!(server.keys("*").await.iter().all(|key| key.ends_with(":fence")));
 }
 

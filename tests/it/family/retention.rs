@@ -6,6 +6,8 @@ use crate::contract::harness::*;
 
 scenarios! { Plan::MUTEX =>
     an_idle_lock_is_reused_until_a_rival_recalls_it: memory standalone pool cluster redlock | sentinel,
+    a_lock_that_was_won_after_a_wait_is_recalled_too: memory,
+    the_shorter_retention_of_a_later_guard_counts: memory,
     a_try_finds_it_busy_once: memory standalone redlock,
     a_shutdown_or_a_forced_release_ends_the_retention: memory standalone redlock,
     reuse_makes_no_request: standalone,
@@ -250,4 +252,28 @@ async fn what_cannot_be_retained_is_refused(case: Case) {
     }
     fails_saying(mutex.clone().retain_for(Duration::MAX).lock().await, ErrorKind::InvalidInput, "30 days");
     mutex.fair().retain_for(Duration::ZERO).lock().await.unwrap().release().await.unwrap();
+}
+
+async fn a_lock_that_was_won_after_a_wait_is_recalled_too(case: Case) {
+    let (client, other) = (case.client().await, case.client().await);
+    let (lock, first) = (retaining(&case, &client), win(&case.rival(&other)).await);
+    let let_go = async {
+        sleep(millis(100)).await;
+        drop(first);
+    };
+    drop(tokio::join!(win(&lock), let_go));
+    sleep(millis(100)).await;
+    assert_eq!(counts(&case, &client), (0, 1));
+    let asked = tokio::time::Instant::now();
+    let _rival = win(&case.rival(&other)).await;
+    assert!(asked.elapsed() < millis(100), "the holder has not been told, and has found out by asking");
+}
+
+async fn the_shorter_retention_of_a_later_guard_counts(case: Case) {
+    let lock = retaining(&case, &case.client().await);
+    leave_idle(&case, &lock).await;
+    sleep(millis(10)).await;
+    drop(take(&lock.retain_for(millis(10))).await);
+    sleep(millis(20)).await;
+    assert!(case.status().await.holders.is_empty());
 }

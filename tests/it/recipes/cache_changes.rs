@@ -225,3 +225,15 @@ async fn a_copy_lasts_for_local_for_beside_refresh_ahead() {
     sleep(secs(1)).await;
     assert_eq!(cache.get::<String>().await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
+
+#[tokio::test]
+async fn a_value_that_is_kept_more_briefly_than_its_handle_says_is_not_due_for_a_refresh_at_once() {
+    let (_server, on_redis) = start().await;
+    for client in [on_redis, Client::in_memory()] {
+        let cache = client.cache("page").keep_for(100 * HOUR).refresh_ahead(0.5);
+        let brief =
+            |_| async { Ok::<_, Infallible>(redlatch::recipes::Loaded::new("brief".to_string()).keep_for(HOUR)) };
+        cache.get_or_load(brief).await.unwrap().unwrap();
+        assert_eq!(get(&cache, "wrong").await, "brief");
+    }
+}

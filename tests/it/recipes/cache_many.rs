@@ -154,3 +154,20 @@ async fn its_own_load_does_not_count_towards_max_wait() {
     });
     assert_eq!(values.unwrap().unwrap()["b"], "other");
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_were_loaded_during_the_call_s_own_load_do_not_time_out() {
+    let client = Client::in_memory();
+    let slow = |span| async move {
+        tokio::time::sleep(span).await;
+        text("slow").await
+    };
+    let (one, many) = (client.cache("page").key(1), client.cache("page").max_wait(Duration::ZERO).keys([1, 2]));
+    let both = async {
+        tokio::time::sleep(secs(1)).await;
+        many.get_or_load(|ids| async move { Ok::<_, Infallible>(HashMap::from([(ids[0], slow(secs(5)).await?)])) })
+            .await
+    };
+    let (_, both) = tokio::join!(one.get_or_load(|_| slow(secs(2))), both);
+    assert_eq!(both.unwrap().unwrap().len(), 2);
+}

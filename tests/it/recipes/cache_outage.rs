@@ -180,3 +180,25 @@ async fn with_fail_open_a_full_server_still_gives_its_hits() {
     server.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
     eventually("values are stored", async || get(&new, "third").await == get(&new, "fourth").await).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn in_an_outage_a_reader_does_not_wait_for_a_load_that_its_client_has_invalidated() {
+    let (memory, client, _) = in_memory().await;
+    let cache = client.cache("page").fail_open();
+    memory.set_available(false);
+    let _endless = loading(&cache).await;
+    cache.invalidate().await.unwrap_err();
+    assert_eq!(within(secs(5), "the read", get(&cache, "new")).await, "new");
+}
+
+#[tokio::test]
+async fn a_failure_is_remembered_on_a_server_that_has_no_room_for_values() {
+    let (server, client) = start().await;
+    server.run(&["SETRANGE", "ballast", "60000000", "."]).await;
+    let memory: String = server.query(&["INFO", "memory"]).await;
+    let used: u64 = memory.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse().unwrap();
+    server.run(&["CONFIG", "SET", "maxmemory", &(used + used / 12).to_string()]).await;
+    let [one, other] = [client, connect(&server.url()).await].map(|client| client.cache("page").fail_for(HOUR));
+    other.get_or_load(|_| async { Err::<String, _>("down") }).await.unwrap().unwrap_err();
+    assert_eq!(one.get_or_load(never_run).await.unwrap_err().kind(), ErrorKind::LoadFailed);
+}

@@ -45,7 +45,8 @@ async fn one_text_names_a_different_thing_in_each_recipe_in_the_documented_forma
     assert_eq!(fields(&server, "lock:__redlatch:{*}:commit:*").await["head"], "rl1 done -1");
     let cached = fields(&server, "lock:__redlatch:{*}:cache:k").await;
     assert_eq!((cached.len(), &*cached["failed"]), (2, "rl1 0"));
-    assert!(cached["v0"].starts_with("rl2 ") && cached["v0"].ends_with(" value 0 4\npage"), "{cached:?}");
+    let words: Vec<&str> = cached["v0"].split([' ', '\n']).collect();
+    assert!(matches!(words[..], ["rl2", _, _, _, "value", "0", "4", _, "page"]), "{cached:?}");
     let kept: String = server.query(&["GET", &only_key(&server, "lock:__redlatch:{*}:idempotent:k").await]).await;
     assert_eq!(kept, format!("rl1 done {SHA256_OF_ABC}\norder"));
     assert_eq!(fields(&server, "lock:__redlatch:{*}:fenced:k").await["head"], "rl1 0000000000000005");

@@ -80,7 +80,7 @@ impl Storable for LoadRecord {
         let Some(NewValue { body, stamps, .. }) = self.ending.value() else {
             return call.arg("");
         };
-        let call = call.arg_with(|out| Field::write(out, stamps, body.as_ref()));
+        let call = call.arg_with(|out| Field::write(out, stamps, body.as_ref(), fresh_ms));
         body.iter().filter(|body| body.len() > MAX_INLINE_BODY).fold(call, Call::value)
     }
 
@@ -99,8 +99,13 @@ impl Storable for LoadRecord {
         versions.0.retain(|&number, version| number == self.version || version.kept_until_ms >= now_ms);
         let version = versions.0.entry(self.version).or_default();
         if let Some(NewValue { body, stamps, .. }) = self.ending.value() {
-            let value =
-                StoredValue { id, fresh_until_ms: now_ms + fresh_ms, stamps: stamps.clone(), body: body.clone() };
+            let value = StoredValue {
+                id,
+                fresh_until_ms: now_ms + fresh_ms,
+                fresh_for_ms: Some(fresh_ms),
+                stamps: stamps.clone(),
+                body: body.clone(),
+            };
             *version = Version { value: Some(value), failures: Failures::default(), kept_until_ms: now_ms + kept_ms };
         } else if matches!(self.ending, Ending::Failure(_)) {
             let held_off_until_ms = if fresh_ms == 0 { 0 } else { now_ms + fresh_ms };

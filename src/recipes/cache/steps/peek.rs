@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{memory, stamp};
 use crate::recipes::cache::names::Tag;
 use crate::recipes::cache::stored::{Field, Stamp, StoredValue};
-use crate::store::{Backend, RecordKey, RecordStore};
+use crate::store::{RecordKey, RecordStore};
 
 /// What the field `failed` has while the versions of a record count: see `lua/cache/record.lua`.
 const INTACT: &[u8] = b"rl1 0";
@@ -36,15 +36,15 @@ impl Peeked {
 
 /// Fills in `peeked`, which has room for these records and tags.
 pub(crate) async fn peek(
-    records: &dyn RecordStore,
+    records: RecordStore<'_>,
     prefix: &str,
     version: u32,
     (names, tags): (&[&str], &[Tag]),
     asked: Instant,
     peeked: &mut Peeked,
 ) {
-    match records.backend() {
-        Backend::Redis(redis) => {
+    match records {
+        RecordStore::Redis(redis) => {
             let pending = {
                 let mut field = SmallVec::<[u8; 16]>::from_slice(b"v");
                 field.extend_from_slice(itoa::Buffer::new().format(version).as_bytes());
@@ -60,7 +60,7 @@ pub(crate) async fn peek(
             };
             pending.for_each_answer(take).await;
         }
-        Backend::Memory(connection) => {
+        RecordStore::Memory(connection) => {
             let key = |name: &str| RecordKey::new(prefix, name.into());
             let peeking = connection.run(|server| {
                 for (name, found) in names.iter().zip(&mut peeked.values) {

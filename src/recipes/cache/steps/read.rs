@@ -116,7 +116,9 @@ impl Claimable for Claim {
             return Outcome::Found(Fetched::Whole(snapshot));
         }
         let is_own = holder(server, key).is_some_and(|holder| holder.hold.token == token);
-        if !is_own && (memory::is_overtaken(server, key) || matches!(self.condition, Condition::Always)) {
+        if is_own && memory::is_overtaken(server, key) {
+            return Outcome::Found(Fetched::Whole(snapshot));
+        } else if !is_own && (memory::is_overtaken(server, key) || matches!(self.condition, Condition::Always)) {
             displace_holder(server, key);
         }
         match take_lock(server) {

@@ -6,7 +6,6 @@ pub(crate) mod call;
 pub(crate) mod hold;
 pub(crate) mod keys;
 pub(crate) mod reads;
-pub(crate) mod record_scripts;
 pub(crate) mod reply;
 pub(crate) mod script;
 pub(crate) mod server;

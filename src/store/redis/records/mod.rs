@@ -1,34 +1,31 @@
-//! The recipes' records in Redis. Each step is a script under `lua/recipes`.
+//! The recipes' records in Redis. Each recipe has its own steps, and these are the parts that they share.
 //!
 //! A record is a hash, whose field `head` describes its field `body`. It has a helper key in its lock's slot, and a
 //! channel of the same name.
 
-mod commit;
 mod snapshot;
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::future::{BoxFuture, FutureExt};
-
-use self::commit::check_keys;
-pub(crate) use self::commit::read_commit;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::snapshot::read_record;
 pub(crate) use self::snapshot::{read_holder, read_snapshot, write_head};
 use super::Redis;
 use super::protocol::call::Call;
 use super::protocol::keys::Keys;
-use super::protocol::script::Script;
+use super::protocol::reply;
+use super::protocol::script::{Script, lazy, lock_reader, lua, on_a_lock, with_copies};
 use super::protocol::slot::Slot;
-use super::protocol::{record_scripts as scripts, reply};
-use super::transport::{Lane, Rank, Reply, Request};
+use super::transport::{Lane, Rank, Reply, Request, Sharding};
 use crate::base::error::Result;
-use crate::base::fence::Fence;
-use crate::store::{
-    Backend, Commit, FIRST_READ_BYTES, Found, GuardId, Key, Pending, Read, RecordKey, RecordStore, ServerId, Token,
-    Write, Written, extra_time_for,
-};
+use crate::store::{FIRST_READ_BYTES, Found, GuardId, Pending, Read, RecordKey, ServerId, extra_time_for};
+
+static READ: Script = Script::knowing_server(concat!(
+    on_a_lock!(),
+    lua!("lock/lib/clock", "lock/lib/hold", "lock/lib/master"),
+    lua!("recipes/lib/compact", "recipes/lib/snapshot", "recipes/read"),
+));
+pub(super) static ANNOUNCE: Script = Script::new(lua!("recipes/lib/announce", "recipes/elected"));
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
 pub(crate) const MAX_SHARED_RESULT: usize = 16 << 10;
@@ -45,11 +42,6 @@ pub(crate) fn call(script: &'static Script, key: &RecordKey) -> Call {
 
 pub(crate) fn as_holder(call: Call, guard: GuardId) -> Call {
     call.arg_with(|out| guard.token.write(out)).number(guard.fence.get())
-}
-
-/// The field of a fenced value that orders one client's writes, and what this write puts there.
-fn writer_field(token: Token) -> [String; 2] {
-    [format!("by:{}", token.client), format!("rl1 {:016}", token.serial)]
 }
 
 pub(crate) fn found(reply: Reply) -> Result<Found> {
@@ -93,60 +85,20 @@ pub(crate) fn kept_for(call: Call, keep_for: Option<Duration>) -> Call {
     call.millis(keep_for.unwrap_or_default())
 }
 
-impl RecordStore for Redis {
-    fn backend(&self) -> Backend<'_> {
-        Backend::Redis(self)
-    }
-
-    fn read(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
-        let (call, key) = (call(&scripts::READ, key).number(max_bytes), key.clone());
+impl Redis {
+    pub(in crate::store) fn read_record(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
+        let (call, key) = (call(&READ, key).number(max_bytes), key.clone());
         self.send_read(call, max_bytes, move |reply| {
             read_snapshot(reply.value, max_bytes).ok_or_else(|| key.unreadable())
         })
     }
 
-    fn server_of(&self, key: &RecordKey) -> ServerId {
+    pub(in crate::store) fn server_of(&self, key: &RecordKey) -> ServerId {
         self.transport.server_of(Keys::of(&key.lock).slot())
     }
 
-    fn stamp(
-        &self,
-        key: &RecordKey,
-        fence: Fence,
-        keep_for: Option<Duration>,
-        write: Option<(Token, &Bytes)>,
-    ) -> Pending<Written<Found>> {
-        let call = kept_for(call(&scripts::FENCED, key).arg(format!("rl1 {:016}", fence.get())), keep_for);
-        let read = |reply: Reply| Ok(Written { resent: reply.resent, outcome: found(reply)? });
-        let (call, bytes) = match write {
-            Some((token, body)) => (writer_field(token).iter().fold(call, Call::arg).value(body), body.len()),
-            None => (call, 0),
-        };
-        self.send_write(Request::lasting(call), bytes, read)
-    }
-
-    fn check_commit<'a>(&'a self, lock: &'a Key, writes: &'a [Write]) -> BoxFuture<'a, Result<()>> {
-        let slot = Slot::of(lock.as_str());
-        self.transport.sharding(slot).map(move |sharding| check_keys(lock, slot, writes, sharding?)).boxed()
-    }
-
-    fn commit(
-        &self,
-        key: &RecordKey,
-        guard: GuardId,
-        writes: &[Write],
-        deadline_ms: u64,
-        window: Duration,
-    ) -> Pending<Written<Commit>> {
-        let (keys, ops): (Vec<_>, Vec<_>) = writes.iter().map(|write| (write.key.clone(), write.op)).unzip();
-        let call = keys.iter().fold(call(&scripts::COMMIT, key), |call, key| call.key(key));
-        let call = as_holder(call, guard).number(deadline_ms).millis(window).arg(ops.join(" "));
-        let call = writes.iter().flat_map(|write| &write.operands).fold(call, Call::value);
-        let size = call.size();
-        self.send_write(Request::lasting(call), size, move |Reply { value, resent, .. }| {
-            let text = ::redis::from_redis_value_ref::<String>(&value).unwrap_or_default();
-            let outcome = read_commit(text, &keys).ok_or_else(|| reply::unexpected(&value).after_sending(true))?;
-            Ok(Written { outcome, resent })
-        })
+    /// Which keys a script may use along with those of this slot.
+    pub(crate) async fn sharding(&self, slot: Slot) -> Result<Sharding> {
+        self.transport.sharding(slot).await
     }
 }

@@ -1,4 +1,4 @@
--- fenced: stamps a value with a fence, and perhaps writes it.
+-- stamp: stamps a value with a fence, and perhaps writes it.
 -- The record's head is "rl1 <fence>". Writes under one fence are told apart by
 -- a field "by:<client>" with the serial of that client's latest, so a late copy
 -- cannot undo a later write.

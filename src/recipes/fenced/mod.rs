@@ -1,8 +1,11 @@
 //! A value that refuses holders older than the newest it has seen.
 
+mod steps;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::steps::Stamp;
 use super::handle::{RecordHandle, check_keep_for, outcome_unknown};
 use super::value::{self, DEFAULT_MAX_BYTES, Value};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -67,7 +70,8 @@ impl FencedValue {
     pub async fn read<V: Value>(&self, fence: Fence) -> Result<Option<V>> {
         let handle = self.handle()?;
         let _work = handle.engine.begin()?;
-        let stamped = handle.retry(0, |records| records.stamp(&handle.key, fence, self.keep_for, None)).await?;
+        let stamp = Stamp { fence, keep_for: self.keep_for, write: None };
+        let stamped = handle.retry(0, |records| records.run(&handle.key, &stamp)).await?;
         if stamped.outcome == Found::Gone {
             return Err(self.stale(fence));
         }
@@ -99,10 +103,8 @@ impl FencedValue {
         let handle = self.handle()?;
         let body = value::encode(value, self.max_bytes)?;
         let _work = handle.engine.begin_finishing()?;
-        let token = handle.engine.new_token();
-        let write = Some((token, &body));
-        let (found, in_doubt) =
-            handle.write(body.len(), |records| records.stamp(&handle.key, fence, self.keep_for, write)).await;
+        let stamp = Stamp { fence, keep_for: self.keep_for, write: Some((handle.engine.new_token(), &body)) };
+        let (found, in_doubt) = handle.write(body.len(), |records| records.run(&handle.key, &stamp)).await;
         let refusal = match found {
             Ok(Found::Held) => return Ok(()),
             Ok(Found::Gone) => self.stale(fence),
