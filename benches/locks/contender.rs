@@ -170,7 +170,7 @@ impl Session {
             }
             Self::Redlatch(_, client) => Handle::Exclusive(client.mutex(name)),
             Self::Raw(connection) => Handle::Raw(connection.clone(), name.into(), gate.clone()),
-            Self::Floor(floor) => Handle::Floor(floor.clone(), name.into()),
+            Self::Floor(floor) => Handle::Floor(floor.clone(), name.into(), gate.clone()),
             Self::HashCounter(lock) => Handle::HashCounter(lock.clone(), name.into(), new_token()),
             Self::Rslock(manager) => Handle::Rslock(manager.clone(), name.into()),
             Self::Distkit(connection, retry) => {
@@ -200,7 +200,7 @@ pub enum Handle {
     Permits(Lock<redlatch::kind::Permits>),
     Multi(Lock<redlatch::kind::Multi>),
     Raw(MultiplexedConnection, String, Arc<Mutex<()>>),
-    Floor(Floor, Arc<str>),
+    Floor(Floor, Arc<str>, Arc<Mutex<()>>),
     /// With the name and the owner.
     HashCounter(HashCounter, String, String),
     Rslock(rslock::LockManager, String),
@@ -245,7 +245,8 @@ impl Handle {
                 work.await;
                 assert!(COMPARE_AND_DELETE.key(&*name).arg(token).invoke_async::<bool>(connection).await.unwrap());
             }
-            Self::Floor(floor, name) => {
+            Self::Floor(floor, name, gate) => {
+                let _turn = gate.lock().await;
                 // It is about as long as the hold that redlatch stores.
                 let value = format!("{:080}", new_token()).into();
                 floor.take.run(name, &value).await;
