@@ -8,9 +8,6 @@
 
 local replies, done, k, a, has_list = {}, 0, 0, 1, false
 local steps, collections
-if has_unlocked then
-  replies[1], done, k, a = 'ok', 1, 3, 4
-end
 
 -- On a server that evicts, only the shortcuts that lock and unlock a mutex keep the lock's copy.
 copies = MEMORY == 'evicts' and load_copies()

@@ -96,7 +96,7 @@ pub(crate) use on_a_lock;
 
 /// Every lock step.
 pub(crate) static LOCK: Script = Script::granting_locks(concat!(
-    lua!("lock/header", "lock/shortcuts/first_unlock"),
+    lua!("lock/header"),
     with_copies!(),
     lazy!(
         "load_steps",
