@@ -15,6 +15,9 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
 
 use super::hold::HoldState;
 use super::parts::Engine;
@@ -46,10 +49,12 @@ pub(crate) type OpenStore = Box<dyn Fn(&Handle) -> Result<Box<dyn Store>> + Send
 /// Gives an engine that runs on `runtime` a standby. It gives up once that has been blocked for `max_blocked`.
 pub(crate) fn provide(engine: &Arc<Engine>, runtime: Handle, open_store: OpenStore, max_blocked: Duration) {
     let task = Standby { engine: Arc::downgrade(engine), runtime, open_store, max_blocked, probe: None, store: None };
-    let start = move || {
-        if let Some(thread) = &*THREAD {
-            thread.spawn(task.run());
-        }
+    // The standby may be the one to find a loss, and logs that where the client does. With no subscriber yet, a global one may follow.
+    let log = Some(Dispatch::default()).filter(|log| !log.is::<NoSubscriber>());
+    let start = move || match (&*THREAD, log) {
+        (Some(thread), Some(log)) => drop(thread.spawn(task.run().with_subscriber(log))),
+        (Some(thread), None) => drop(thread.spawn(task.run())),
+        (None, _) => {}
     };
     *engine.holds.start_standby.lock() = Some(Box::new(start));
 }

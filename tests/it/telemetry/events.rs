@@ -90,6 +90,20 @@ async fn an_outage_tells_of_reconnecting_a_failed_renewal_the_loss_and_the_relea
 }
 
 #[tokio::test]
+async fn a_loss_that_is_found_while_the_runtime_is_blocked_goes_to_the_client_s_log() {
+    let (log, _capture) = Log::capture();
+    let server = Server::start().await.unwrap();
+    let client = Client::connect(server.url()).await.unwrap();
+    let _guard = client.mutex("job").ttl(secs(2)).lock().await.unwrap();
+    server.run(&["DEL", "lock:job"]).await;
+    let began = std::time::Instant::now();
+    while log.count(&["a lock was lost"]) == 0 {
+        assert!(began.elapsed() < test_support::PATIENCE, "{}", log.text());
+        std::thread::sleep(millis(10));
+    }
+}
+
+#[tokio::test]
 async fn a_loss_is_told_once_whichever_call_finds_it() {
     let (log, _capture) = Log::capture();
     let server = Server::start().await.unwrap();
