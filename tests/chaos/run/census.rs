@@ -15,7 +15,10 @@ const LOOKS_FOR_LEFTOVERS: usize = 100;
 
 /// What a key has in its name if it is meant to outlive its users: a fence counter, a recipe's record, the marker of a
 /// server's run, or what is swept on a server that evicts only while some client is active.
-const LASTING: [&str; 12] = [
+const LASTING: [&str; 15] = [
+    "}:tag:",
+    "}:family:",
+    "}:cleared:",
     "}:fence",
     "}:cache:",
     "}:idempotent:",

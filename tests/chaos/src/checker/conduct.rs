@@ -13,9 +13,10 @@ const MAX_IDLE_BYTES: usize = 2 << 20;
 const PROMPT: Duration = Duration::from_millis(100);
 /// A thread that the machine starves unnoticed can fail a few calls.
 pub const STRAY_FAILURES: usize = 12;
-/// What a key has in its name if it has no expiry: it is the marker of a server's run, a job, a stock or a sale.
-const KEPT_FOR_GOOD: [&str; 7] =
-    ["}:run", "}:job:", "}:stock:", "}:expiry:stock:", "}:sale:", "}:expiry:sale:", "}:events:sale:"];
+/// What a key has in its name if it has no expiry: it is the marker of a server's run, a job, a stock, a sale, or one of the
+/// 1,024 marks of the cache's families that have been cleared.
+const KEPT_FOR_GOOD: [&str; 8] =
+    ["}:run", "}:cleared:", "}:job:", "}:stock:", "}:expiry:stock:", "}:sale:", "}:expiry:sale:", "}:events:sale:"];
 /// These have none on a server that evicts: the copies of locks, the index of deadlines, fence counters and submissions.
 const KEPT_FROM_EVICTION: [&str; 4] = ["}:copies", "}:deadlines", "}:fence", "}:idempotent:"];
 
