@@ -7,7 +7,7 @@ use crate::base::planted;
 #[derive(Debug)]
 pub(crate) struct Script {
     text: &'static str,
-    source: OnceLock<String>,
+    source: OnceLock<Box<str>>,
     /// It starts with `lua/server.lua`, and so takes [one more argument](super::server).
     pub(crate) knows_server: bool,
     /// It may grant a lock, so it is also given the keys that show a server's grace.

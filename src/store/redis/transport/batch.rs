@@ -60,7 +60,7 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
     let mut command =
         Cmd::with_capacity(8 + 7 * batch.len(), 128 + calls.iter().map(|call| call.size()).sum::<usize>());
     // Not SCRIPT LOAD, which some services deny and proxies cannot route.
-    if with_source || batch.iter().any(|queued| queued.with_source) {
+    if with_source {
         command.arg("EVAL").arg(script.source());
     } else {
         command.arg("EVALSHA").arg(script.sha());

@@ -217,8 +217,8 @@ pub(super) struct QueuedRequest {
     pub(super) left_backlog: Option<Instant>,
     /// To be preceded by ASKING.
     pub(super) asking: bool,
-    /// To be sent with the script's text.
-    pub(super) with_source: bool,
+    /// How often a server has answered that it lacks the script.
+    pub(super) script_misses: u8,
 }
 
 impl QueuedRequest {
@@ -233,7 +233,7 @@ impl QueuedRequest {
             has_run: false,
             left_backlog: None,
             asking: false,
-            with_source: false,
+            script_misses: 0,
         };
         (queued, PendingReply(reply))
     }

@@ -80,7 +80,7 @@ impl Dispatch<'_> {
         let repeated = |batch: Batch| batch.into_iter().filter_map(|queued| queued.repeat(|| error.clone()));
         match refusal.code() {
             "NOSCRIPT" => self.again.extend(repeated(batch).map(|mut queued| {
-                queued.with_source = true;
+                queued.script_misses = queued.script_misses.saturating_add(1);
                 queued
             })),
             code @ ("MOVED" | "ASK") => {

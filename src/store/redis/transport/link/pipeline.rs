@@ -36,8 +36,9 @@ pub(super) fn build(
     let requests = || batches.iter().flatten();
     // A server may have restarted behind a proxy, and its grace must begin before it grants. It has then lost its scripts,
     // so it is enough that a survey goes ahead of every script that is sent in full.
-    let sends_source =
-        |queued: &QueuedRequest| queued.with_source || !*script_sent && queued.call().is_some_and(Call::is_on_a_lock);
+    let sends_source = |queued: &QueuedRequest| {
+        queued.script_misses > 0 || !*script_sent && queued.call().is_some_and(Call::is_on_a_lock)
+    };
     if rules.needs_survey || server.is_replica || requests().any(sends_source) {
         for command in survey::commands(server, settings, Some(&server.run)) {
             pipeline.add_command(command);
@@ -52,17 +53,24 @@ pub(super) fn build(
         is_moving: false,
         prefix: &settings.prefix,
     };
+    let mut loaded = Vec::new();
     for batch in batches {
         if batch[0].asking {
             pipeline.cmd("ASKING");
         }
         let first_step = batch[0].call().is_some_and(Call::is_on_a_lock) && !std::mem::replace(script_sent, true);
-        pipeline.add_command(batch::command(
-            batch,
-            server,
-            ServerTerms { is_moving: batch[0].asking, ..terms },
-            first_step,
-        ));
+        // On a cluster each slot has a call of its own, and a connection keeps a buffer as large as its largest pipeline. So one
+        // copy of a script serves the calls behind it, unless that has failed before.
+        let (misses, script) = (
+            batch.iter().map(|queued| queued.script_misses).max(),
+            batch[0].call().map(|call| std::ptr::from_ref(call.script)),
+        );
+        let with_source = first_step || misses > Some(u8::from(server.cluster && loaded.contains(&script)));
+        if with_source {
+            loaded.push(script);
+        }
+        let terms = ServerTerms { is_moving: batch[0].asking, ..terms };
+        pipeline.add_command(batch::command(batch, server, terms, with_source));
     }
     let mut waits = has_unconfirmed || requests().any(|queued| queued.request.needs_replicas.is_some());
     if waits {
