@@ -22,8 +22,8 @@
 //! | run a submission once | [`Client::idempotent`] |
 //! | test without Redis | [`Client::in_memory`] |
 //!
-//! These pages are the reference. The manual is in the package's `docs` folder, and begins with `guide.md`. The README lists
-//! its pages and the Cargo features.
+//! These pages are the reference. The manual is in the package's `docs` folder, and begins with
+//! `start/getting-started.md`. The README lists its pages and the Cargo features.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
@@ -59,16 +59,15 @@ pub use tests::parsers::{Check, PARSERS};
 /// The code in the manual is compiled as doctests.
 #[cfg(all(doctest, feature = "tower"))]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/cache.md")]
-#[doc = include_str!("../docs/crowds.md")]
-#[doc = include_str!("../docs/flash-sale.md")]
-#[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/idempotency.md")]
-#[doc = include_str!("../docs/migrating.md")]
-#[doc = include_str!("../docs/operations.md")]
-#[doc = include_str!("../docs/recipes.md")]
-#[doc = include_str!("../docs/retaining.md")]
-#[doc = include_str!("../docs/unit-tests.md")]
+#[doc = include_str!("../docs/start/getting-started.md")]
+#[doc = include_str!("../docs/use/locks.md")]
+#[doc = include_str!("../docs/use/sale.md")]
+#[doc = include_str!("../docs/use/cache.md")]
+#[doc = include_str!("../docs/use/submissions.md")]
+#[doc = include_str!("../docs/use/recipes.md")]
+#[doc = include_str!("../docs/use/migrating.md")]
+#[doc = include_str!("../docs/operate/service.md")]
+#[doc = include_str!("../docs/reference/guarantees.md")]
 struct Manual;
 
 pub use base::error::{Error, ErrorKind, Result};

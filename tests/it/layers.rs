@@ -1,4 +1,4 @@
-//! The order of the layers under `src/`, as docs/architecture.md draws it.
+//! The order of the layers under `src/`, as docs/internals/architecture.md draws it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

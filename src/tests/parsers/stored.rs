@@ -1,5 +1,5 @@
 //! What comes back from Redis, and the header that names a stored response.
-//! Where only a script writes the text, it is written here as `docs/format.md` says.
+//! Where only a script writes the text, it is written here as `docs/reference/format.md` says.
 
 use std::time::Duration;
 

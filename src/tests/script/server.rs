@@ -1,5 +1,5 @@
 //! The real server: calls to the script, and ways to see and age what it stores
-//! that follow `docs/format.md` and do not go through it.
+//! that follow `docs/reference/format.md` and do not go through it.
 
 use std::time::Duration;
 

@@ -10,7 +10,7 @@ use test_support::{Deployment, Raw, Topology, eventually, secs, within};
 
 use super::checks::*;
 
-const MANUAL: &str = include_str!("../../../docs/deployment.md");
+const MANUAL: &str = include_str!("../../../docs/operate/redis.md");
 
 /// The rules of the manual's `ACL SETUSER` command, after the password.
 fn smallest_acl() -> Vec<&'static str> {

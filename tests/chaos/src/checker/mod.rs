@@ -15,7 +15,7 @@ use crate::history::{Event, Record};
 use facts::Facts;
 pub use tally::Tally;
 
-/// Those of `docs/guarantees.md`, and then those of the recipes.
+/// Those of `docs/reference/guarantees.md`, and then those of the recipes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     Exclusion,
