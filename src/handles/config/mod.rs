@@ -100,7 +100,8 @@ impl Config {
     ///
     /// Quotes and white space around a value are dropped. An empty variable counts as unset, except for the prefix. Those
     /// that do not start with `REDLATCH_` are passed over. So are `REDLATCH_NAME` and `REDLATCH_FENCE`, which `redlatch run`
-    /// sets, `REDLATCH_RUN_*`, which a later release of it may set, and the `REDLATCH_TEST_*` of the feature `testing`.
+    /// sets, `REDLATCH_RUN_*`, which a later release of it may set, the `REDLATCH_TEST_*` of the feature `testing`, and those that
+    /// Kubernetes sets for a Service whose name starts with `redlatch`.
     ///
     /// # Errors
     ///
@@ -109,7 +110,7 @@ impl Config {
         let target = (self.url.take(), std::mem::take(&mut self.redlock));
         for (name, value) in vars {
             let name = name.as_ref().to_string_lossy();
-            let Some(field) = field_of(&name) else { continue };
+            let Some(field) = field_of(&name, value.as_ref()) else { continue };
             let value = value.as_ref().to_str().map(unquoted).ok_or("it is not UTF-8".into());
             let set =
                 value.and_then(|value| self.set(&field, Some(value).filter(|it| !it.is_empty() || field == "prefix")));
@@ -119,13 +120,6 @@ impl Config {
             (self.url, self.redlock) = target;
         }
         Ok(self)
-    }
-
-    /// Whether [`with_vars`](Self::with_vars) would refuse this name. The command only warns of one.
-    #[cfg(feature = "cli")]
-    #[doc(hidden)]
-    pub fn is_unknown_variable(name: &str) -> bool {
-        field_of(name).is_some_and(|field| Self::default().set(&field, None).is_err())
     }
 
     /// A builder with these settings, to which code may add more. It reads the files that they name.
@@ -190,10 +184,23 @@ impl Config {
 }
 
 /// The field that a variable would set. It is `None` for a variable that is not meant as a setting.
-fn field_of(variable: &str) -> Option<String> {
+fn field_of(variable: &str, value: &OsStr) -> Option<String> {
     let name = variable.strip_prefix(VARIABLE_PREFIX)?;
     let is_reserved = matches!(name, "NAME" | "FENCE") || name.starts_with("RUN_") || name.starts_with("TEST_");
-    (!is_reserved).then(|| name.to_ascii_lowercase())
+    (!is_reserved && !is_a_service_link(variable, value)).then(|| name.to_ascii_lowercase())
+}
+
+/// Whether Kubernetes sets this variable in every pod, for a Service whose name starts with `redlatch`. A `REDLATCH_PORT` with
+/// only a number is a user's mistake, and is refused.
+fn is_a_service_link(variable: &str, value: &OsStr) -> bool {
+    match variable.split('_').collect::<Vec<_>>()[..] {
+        [.., "PORT"] if value.to_string_lossy().contains("://") => true,
+        [.., "SERVICE", "HOST"] => true,
+        ref words => {
+            words.windows(2).any(|words| words == ["SERVICE", "PORT"])
+                || words.windows(3).any(|words| matches!(words, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
+        }
+    }
 }
 
 fn read_password(path: &Path) -> Result<Credentials> {

@@ -46,6 +46,25 @@ fn lists_of_masters_are_read_as_people_write_them() {
 }
 
 #[test]
+fn the_variables_that_kubernetes_sets_for_a_service_are_not_settings() {
+    for service in ["REDLATCH", "REDLATCH_REDIS"] {
+        let links = [
+            ("SERVICE_HOST", "10.0.0.11"),
+            ("SERVICE_PORT", "6379"),
+            ("SERVICE_PORT_TCP_REDIS", "6379"),
+            ("PORT", "tcp://10.0.0.11:6379"),
+            ("PORT_6379_TCP", "tcp://10.0.0.11:6379"),
+            ("PORT_6379_TCP_PROTO", "tcp"),
+            ("PORT_6379_TCP_PORT", "6379"),
+            ("PORT_6379_TCP_ADDR", "10.0.0.11"),
+        ];
+        let config = Config::default().with_vars(links.map(|(name, value)| (format!("{service}_{name}"), value)));
+        assert_eq!(config.unwrap().url, None);
+    }
+    assert!(of_vars(&[("REDLATCH_PORT", "6379")]).unwrap_err().to_string().contains("no such setting"));
+}
+
+#[test]
 fn variables_override_and_those_that_are_empty_or_not_settings_do_not() {
     let file: Config = serde_json::from_value(json!({ "ttl": "5s", "waiter_lease": "1s", "prefix": "a:" })).unwrap();
     let vars =
