@@ -1,7 +1,7 @@
 -- The steps on a cart. Each is given its call (see batch.lua), the field of its cart, one more field, and its lines.
 -- A repeat changes nothing. Besides its own replies, each may give the state of a cart that it cannot act on:
 --   reserved | confirmed | cancelled | expired | taken_out | not_found
--- and one that asks for units may give these, which record nothing:
+-- and one that asks for units may give these, which record nothing except in confirm_late:
 --   not_open | closed | over_limit | sold_out
 --   again      it would be one of the last two, but expired carts have yet to be swept
 
@@ -121,6 +121,9 @@ local function confirm(call, id, paid_for, takes_expired)
   elseif cart.state == 'e' and takes_expired then
     local refusal = refusal_of(call, cart.buyer, lines, NO_LINES)
     if refusal then
+      if refusal ~= 'again' then
+        set_state(cart, 'x')
+      end
       return refusal
     end
     count_for_buyer(cart.buyer, lines, 1)
@@ -135,7 +138,8 @@ function steps.confirm(call, id, _, lines)
   return confirm(call, id, lines, false)
 end
 
--- confirm_late: the same, but it also takes the units of an expired cart again.
+-- confirm_late: the same, but it also takes the units of an expired cart again. If they are not to be had, the cart ends
+-- for good. Its payment is then refunded, and a second report of that payment must not buy the units after all.
 function steps.confirm_late(call, id, _, lines)
   return confirm(call, id, lines, true)
 end

@@ -6,8 +6,8 @@
 --   l:<item> b:<buyer>      the buyer's units of an item that has a limit of its own
 --   f:<refund id>           <lines> r:<id>
 -- Lines are <item>=<units>&<item>=<units>, sorted by item, so equal lines are equal text.
--- A state is r (reserved), s (sold), c (cancelled), e (expired), x (expired and then cancelled), or o (its units were
--- taken out before it was paid for).
+-- A state is r (reserved), s (sold), c (cancelled), e (expired), x (expired, and then cancelled or refused), or o (its
+-- units were taken out before it was paid for).
 
 local known_lines = {}
 

@@ -163,10 +163,8 @@ impl Sale {
     }
 
     /// The same as [`confirm`](Self::confirm), but it also takes the units of an expired cart again, if they are free and the
-    /// buyer's limits allow. Otherwise it gives `SoldOut` or `OverLimit`, and the cart stays expired.
-    ///
-    /// A repeat may then still succeed. So before you refund the payment, [`cancel`](Self::cancel) the cart, and refund only
-    /// if that does not give `Confirmed`.
+    /// buyer's limits allow. Otherwise it gives `SoldOut` or `OverLimit`, and the cart stays expired for good. So you can
+    /// refund the payment, and a repeat gives `Expired` even if the units have become free.
     ///
     /// # Errors
     ///

@@ -15,7 +15,7 @@ on_each_store! {
     a_change_keeps_the_cart_from_a_rival_and_a_payment_for_the_old_lines_is_refused,
     an_extension_lasts_within_the_longest_hold,
     units_that_are_written_off_under_buyers_are_owed,
-    a_late_payment_gets_its_units_only_if_they_are_free_and_it_was_not_cancelled,
+    a_late_payment_gets_its_units_only_if_they_are_free_and_it_was_not_cancelled_or_refused,
     bad_input_is_refused_and_changes_nothing,
     any_text_is_an_item_and_a_cart_has_a_thousand_lines,
     a_large_sale_is_created_once_by_rivals,
@@ -102,10 +102,10 @@ async fn units_that_are_written_off_under_buyers_are_owed(store: Store) {
     assert!(sale.adjust("new", "cap", 7).await.unwrap() && counts(&sale, "cap").await == [7, 0, 0, 0]);
 }
 
-async fn a_late_payment_gets_its_units_only_if_they_are_free_and_it_was_not_cancelled(store: Store) {
+async fn a_late_payment_gets_its_units_only_if_they_are_free_and_it_was_not_cancelled_or_refused(store: Store) {
     let (_server, client) = store.start().await;
     let (sale, one) = (opened(&client, Terms::new().item("shirt", 1).hold_for(millis(1))).await, [("shirt", 1)]);
-    for id in ["a", "b"] {
+    for id in ["a", "refused", "cancelled"] {
         assert_eq!(sale.reserve(id, id, one).await.unwrap(), Reserved);
         eventually("it expires", async || counts(&sale, "shirt").await[0] == 1).await;
     }
@@ -113,9 +113,15 @@ async fn a_late_payment_gets_its_units_only_if_they_are_free_and_it_was_not_canc
         [sale.confirm("a", one).await.unwrap(), sale.confirm_late("a", one).await.unwrap()],
         [Expired, Confirmed]
     );
-    assert_eq!([sale.confirm_late("b", one).await.unwrap(), sale.cancel("b").await.unwrap()], [SoldOut, Expired]);
+    assert_eq!(
+        [sale.confirm_late("refused", one).await.unwrap(), sale.cancel("cancelled").await.unwrap()],
+        [SoldOut, Expired]
+    );
     assert_eq!(sale.refund("a", "all", one).await.unwrap(), Refunded);
-    assert_eq!(sale.confirm_late("b", one).await.unwrap(), Expired);
+    // The shop has given the money back, and the payment is reported again now that the shirt is free.
+    for id in ["refused", "cancelled"] {
+        assert_eq!(sale.confirm_late(id, one).await.unwrap(), Expired, "{id}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

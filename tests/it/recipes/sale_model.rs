@@ -171,7 +171,9 @@ impl Model {
                 }
             }
             (ConfirmLate(lines), Expired) if !cart.is_withdrawn => {
-                self.refusal(&cart.buyer, lines, &none).unwrap_or_else(|| self.set(at, Confirmed, EventKind::Confirmed))
+                let refusal = self.refusal(&cart.buyer, lines, &none);
+                self.carts[at].is_withdrawn = refusal.is_some();
+                refusal.unwrap_or_else(|| self.set(at, Confirmed, EventKind::Confirmed))
             }
             (Change(lines), Reserved) if *lines != cart.lines => {
                 self.carts[at].state = Cancelled;

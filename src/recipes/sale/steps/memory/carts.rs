@@ -37,7 +37,7 @@ struct StoredCart {
     refunded: Units,
     began: Duration,
     deadline: Duration,
-    /// It was cancelled after it had expired, so it cannot be confirmed late.
+    /// It was cancelled or refused after it had expired, so it cannot be confirmed late.
     is_withdrawn: bool,
 }
 
@@ -202,7 +202,10 @@ impl MemorySale {
             }
             Reserved => None,
             Expired if takes_expired && !cart.is_withdrawn => {
-                self.refusal_of(rules, &cart.buyer, &cart.lines, &Units::new())
+                let refusal = self.refusal_of(rules, &cart.buyer, &cart.lines, &Units::new());
+                refusal.inspect(|_| {
+                    let _ = self.store(StoredCart { is_withdrawn: true, ..cart.clone() }, None);
+                })
             }
             state => Some(state),
         };

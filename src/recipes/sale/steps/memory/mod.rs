@@ -35,8 +35,7 @@ impl<'a> Place<'a> {
 
     /// The sale, in whichever phase.
     pub(super) fn sale(&mut self) -> Result<&mut MemorySale, Refusal> {
-        let sale: &mut MemorySale =
-            self.entry.custom.as_mut().and_then(|it| it.downcast_mut()).ok_or(Refusal::Missing)?;
+        let sale: &mut MemorySale = self.entry.get().ok_or(Refusal::Missing)?;
         sale.now = self.now;
         if sale.phase == Phase::Open {
             sale.sweep();
@@ -55,8 +54,7 @@ impl<'a> Place<'a> {
     }
 
     pub(super) fn put(&mut self, sale: MemorySale, keep_for: Option<Duration>) -> &mut MemorySale {
-        self.entry.deadline = deadline_after(self.now, keep_for);
-        self.entry.custom = Some(Box::new(sale));
+        *self.entry = Entry::new(sale, deadline_after(self.now, keep_for));
         self.sale().expect("it has just been put there")
     }
 
