@@ -47,6 +47,10 @@ mod base;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command;
+
 #[cfg(feature = "test-hooks")]
 #[doc(hidden)]
 pub mod simulation;
@@ -77,9 +81,6 @@ pub use engine::{CutShort, LossReason, NameStats, Stats};
 pub use handles::builder::Builder;
 pub use handles::client::Client;
 pub use handles::config::Config;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use handles::diagnosis;
 pub use handles::guard::Guard;
 pub use handles::lease::Lease;
 pub use handles::lock::Lock;

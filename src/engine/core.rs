@@ -1,13 +1,11 @@
-//! What every lock of one client uses: the store, the settings, the tokens, and the way in which a request is retried.
+//! What every lock of one client uses: the store, the settings and the tokens.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::background::Background;
-use super::backlog;
 use super::gate::ShutdownGate;
 use super::inbox::Inboxes;
 use super::round_trip::RttEstimator;
@@ -16,11 +14,11 @@ use crate::base::backoff::{MAX_RETRY_PAUSE, Random};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::planted::is_planted;
-use crate::store::{Capabilities, ClientId, Key, Pending, Store, Token, Tries};
+use crate::store::{Capabilities, ClientId, Key, Store, Token};
 
 pub(crate) struct Core {
     pub(crate) settings: Settings,
-    pub(crate) store: Box<dyn Store>,
+    pub(crate) store: Store,
     pub(crate) random: Random,
     pub(crate) gate: ShutdownGate,
     pub(super) capabilities: Capabilities,
@@ -32,7 +30,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(super) fn new(settings: Settings, store: Box<dyn Store>, id: ClientId, random: Random) -> Arc<Self> {
+    pub(super) fn new(settings: Settings, store: Store, id: ClientId, random: Random) -> Arc<Self> {
         Arc::new(Self {
             settings,
             capabilities: store.capabilities(),
@@ -90,66 +88,6 @@ impl Core {
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.background.post(Box::pin(work));
         self.background.hurry();
-    }
-
-    /// Sends a request about `key` until there is an answer or a permanent error, for one request timeout. A grace
-    /// of the store is waited out, and does not count.
-    pub(crate) async fn retry<T>(&self, key: &Key, mut send: impl FnMut() -> Pending<T>) -> Result<T> {
-        self.retry_while(key, &mut Tries::default(), Duration::ZERO, || false, |_| send()).await
-    }
-
-    /// The same with `extra` time, and for as much longer as `keep_trying` says. `tries` records whether a try that
-    /// failed may have run, and `send` is given that record.
-    pub(crate) async fn retry_while<T>(
-        &self,
-        key: &Key,
-        tries: &mut Tries,
-        extra: Duration,
-        keep_trying: impl Fn() -> bool,
-        mut send: impl FnMut(Tries) -> Pending<T>,
-    ) -> Result<T> {
-        let allowed = self.settings.request_timeout + extra;
-        let (mut sent, mut failures) = (Instant::now(), 0);
-        let mut until = sent + allowed;
-        loop {
-            let behind_backlog = || self.store.backlog_moved(key).map_or(until, |moved| moved + allowed);
-            let error = match backlog::answer_by(until, behind_backlog, send(*tries)).await {
-                Some(Ok(answer)) => return Ok(answer),
-                Some(Err(error)) => error,
-                None => self.store.timeout_error().after_sending(true),
-            };
-            if let Some(left) = error.postponed_for() {
-                sent = Instant::now() + left;
-                until = sent + allowed;
-                sleep_until(sent).await;
-                continue;
-            }
-            if !is_planted("lost-reply-is-a-loss") {
-                tries.note_failure(sent, &error);
-            }
-            sent = self.next_try(failures);
-            if keep_trying() {
-                until = sent + allowed;
-            }
-            // A try with no time left for its answer would turn a plain refusal into one that may have run.
-            if !error.is_transient() || sent + allowed / 4 > until {
-                return Err(error);
-            }
-            sleep_until(sent).await;
-            failures += 1;
-        }
-    }
-
-    /// Waits for the answer to a request that was `sent` then, for one request timeout. Time in a backlog that moves does not
-    /// count. `key` is that of the request.
-    pub(crate) fn answer_in_time<T>(
-        &self,
-        sent: Instant,
-        key: impl Fn() -> Key,
-        answer: impl Future<Output = T>,
-    ) -> impl Future<Output = Option<T>> {
-        let allowed = self.settings.request_timeout;
-        backlog::answer_by(sent + allowed, move || self.store.backlog_moved(&key()).unwrap_or(sent) + allowed, answer)
     }
 
     /// When to try again after a failure, which so many others came just before.

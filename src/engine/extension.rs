@@ -73,7 +73,7 @@ impl RawGuard {
 
     pub(super) async fn renew_now(&self, ttl: Duration) -> Result<()> {
         let (asked, core) = (Confirmed { sent: Instant::now(), ttl }, self.core());
-        let reply = core.retry(&self.spec.key, || self.hold.send_renewal(&*core.store, ttl)).await;
+        let reply = core.retry(&self.spec.key, || self.hold.send_renewal(&core.store, ttl)).await;
         if reply.as_ref().is_ok_and(|renewal| renewal.is_reclaimable) {
             return self.reclaim_now(ttl).await;
         }
@@ -84,7 +84,7 @@ impl RawGuard {
     pub(crate) async fn reclaim_now(&self, ttl: Duration) -> Result<()> {
         let (sent, core) = (Instant::now(), self.core());
         let ttl = ttl.max(self.hold.state.lock().ttl_relied_on(sent));
-        let send = || self.hold.send_reclaim(&*core.store, &self.hold.state.lock(), ttl);
+        let send = || self.hold.send_reclaim(&core.store, &self.hold.state.lock(), ttl);
         self.note_renewal(Confirmed { sent, ttl }, core.retry(&self.spec.key, send).await)
     }
 

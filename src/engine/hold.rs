@@ -166,13 +166,13 @@ impl ActiveHold {
     /// The watchdog calls this when the hold is due. It gives the renewal that it sent, if any.
     pub(super) fn on_due(self: Arc<Self>) -> Option<impl Future<Output = ()> + Send> {
         let core = self.core().clone();
-        self.renew_if(&*core.store, |state, now| state.due.is_none_or(|due| due <= now))
+        self.renew_if(&core.store, |state, now| state.due.is_none_or(|due| due <= now))
     }
 
     /// Does what is due through `store`, if `is_due` says so.
     pub(super) fn renew_if<IsDue: FnOnce(&HoldState, Instant) -> bool>(
         self: Arc<Self>,
-        store: &dyn Store,
+        store: &Store,
         is_due: IsDue,
     ) -> Option<impl Future<Output = ()> + Send + use<IsDue>> {
         let mut state = self.state.lock();
@@ -227,7 +227,7 @@ impl ActiveHold {
         (is_long && !std::mem::replace(&mut state.has_warned, true)).then_some(held)
     }
 
-    pub(super) fn send_renewal(&self, store: &dyn Store, ttl: Duration) -> Pending<Renewal> {
+    pub(super) fn send_renewal(&self, store: &Store, ttl: Duration) -> Pending<Renewal> {
         store.renew(
             &self.spec.key,
             Renew { kind: self.spec.role.kind, token: self.token, ttl },
@@ -235,7 +235,7 @@ impl ActiveHold {
         )
     }
 
-    pub(super) fn send_reclaim(&self, store: &dyn Store, state: &HoldState, ttl: Duration) -> Pending<Renewal> {
+    pub(super) fn send_reclaim(&self, store: &Store, state: &HoldState, ttl: Duration) -> Pending<Renewal> {
         store.reclaim(&self.spec.key, self.to_restore(state, ttl), self.liveness.lease_at_stake(self.spec.ttl))
     }
 

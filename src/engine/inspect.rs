@@ -71,7 +71,7 @@ pub(crate) async fn force_release(engine: &Arc<Engine>, key: &Key, redisson: boo
 
 /// Sends a request that ends the holds of others.
 pub(crate) async fn end_holds(engine: &Engine, key: &Key, request: Release) -> Result<Found> {
-    let send = |tries| engine.store.release(key, request.clone(), engine.settings.ttl, tries);
+    let send = |tries: &Tries| engine.store.release(key, request.clone(), engine.settings.ttl, tries.clone());
     engine.retry_while(key, &mut Tries::default(), Duration::ZERO, || false, send).await
 }
 

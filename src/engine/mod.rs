@@ -18,7 +18,6 @@
 // What knows of no client.
 mod admission;
 mod background;
-mod backlog;
 mod deadline;
 mod gate;
 mod inbox;
@@ -28,6 +27,7 @@ mod validity;
 
 // What all the locks of a client share, and what one lock asks for.
 mod core;
+mod retry;
 mod schedule;
 mod slow;
 mod spec;
@@ -70,6 +70,7 @@ pub(crate) use self::deadline::Wait;
 pub(crate) use self::demand::Demand;
 pub(crate) use self::parts::Engine;
 pub(crate) use self::raw_guard::RawGuard;
+pub(crate) use self::retry::Retried;
 pub(crate) use self::settings::Settings;
 pub use self::shutdown::CutShort;
 pub(crate) use self::spec::{MaxWaiters, Options, Spec};

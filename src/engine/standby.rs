@@ -44,7 +44,7 @@ static THREAD: LazyLock<Option<Handle>> = LazyLock::new(|| {
 });
 
 /// Opens another store for the same target, on the given runtime.
-pub(crate) type OpenStore = Box<dyn Fn(&Handle) -> Result<Box<dyn Store>> + Send + Sync>;
+pub(crate) type OpenStore = Box<dyn Fn(&Handle) -> Result<Store> + Send + Sync>;
 
 /// Gives an engine that runs on `runtime` a standby. It gives up once that has been blocked for `max_blocked`.
 pub(crate) fn provide(engine: &Arc<Engine>, runtime: Handle, open_store: OpenStore, max_blocked: Duration) {
@@ -71,7 +71,7 @@ struct Standby {
 }
 
 struct OwnStore {
-    store: Box<dyn Store>,
+    store: Store,
     last_needed: Instant,
 }
 
@@ -157,7 +157,7 @@ impl Standby {
         Duration::ZERO
     }
 
-    fn store(&mut self, engine: &Arc<Engine>, now: Instant) -> Option<&dyn Store> {
+    fn store(&mut self, engine: &Arc<Engine>, now: Instant) -> Option<&Store> {
         if self.store.is_none() {
             telemetry::renewing_from_standby();
             let store = (self.open_store)(&Handle::current()).ok()?;
@@ -168,6 +168,6 @@ impl Standby {
         }
         let own = self.store.as_mut()?;
         own.last_needed = now;
-        Some(&*own.store)
+        Some(&own.store)
     }
 }

@@ -64,7 +64,7 @@ impl TokenGuard {
 
     pub(super) fn send(&self, request: Release) -> PendingRelease {
         let (work, spec, tries) = (WorkGuard::new(self.core()), self.spec.clone(), Tries::default());
-        let first = Some(work.core().store.release(&spec.key, request.clone(), spec.ttl, tries));
+        let first = Some(work.core().store.release(&spec.key, request.clone(), spec.ttl, tries.clone()));
         PendingRelease(Some(Box::new(Releasing { work, spec, request, first, tries })))
     }
 }
@@ -87,8 +87,8 @@ struct Releasing {
 impl Releasing {
     async fn retry_while(&mut self, keep_trying: impl Fn() -> bool) -> Result<Found> {
         let Self { work, spec, request, first, tries } = self;
-        let again = |tries| work.core().store.release(&spec.key, request.clone(), spec.ttl, tries);
-        let send = |tries| first.take().unwrap_or_else(|| again(tries));
+        let again = |tries: &Tries| work.core().store.release(&spec.key, request.clone(), spec.ttl, tries.clone());
+        let send = |tries: &Tries| first.take().unwrap_or_else(|| again(tries));
         work.core().retry_while(&spec.key, tries, Duration::ZERO, keep_trying, send).await
     }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::backlog::answer_by;
 use super::bid::Bid;
 use super::deadline::{UnansweredSince, WaitDeadline, overrun};
 use super::inbox::{Handed, Inbox};
 use super::pacer::{Pacer, Pause, Woken};
+use super::retry::answer_by;
 use super::validity::{Confirmed, Won};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::planted::is_planted;

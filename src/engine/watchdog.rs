@@ -27,7 +27,7 @@ const MAX_ROUND: Duration = Duration::from_millis(1);
 /// Makes an engine. It also gives the watchdog's task, which the caller must spawn. The store is stopped when that ends.
 pub(crate) fn start(
     settings: Settings,
-    store: Box<dyn Store>,
+    store: Store,
     id: ClientId,
     random: Random,
 ) -> (Arc<Engine>, impl Future<Output = ()> + Send + 'static) {

@@ -4,8 +4,6 @@ pub(crate) mod builder;
 pub(crate) mod client;
 pub(crate) mod config;
 mod deadlocks;
-#[cfg(feature = "cli")]
-pub mod diagnosis;
 pub(crate) mod guard;
 pub mod health;
 pub mod inspect;

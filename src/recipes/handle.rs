@@ -6,17 +6,19 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::record::steps::ReadRecord;
 use super::shared_reads::SharedReads;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
 use crate::engine::acquire::{self, HandOver};
-use crate::engine::{Engine, MaxWaiters, Options, Spec, Wait};
+use crate::engine::{Engine, MaxWaiters, Options, Retried, Spec, Wait};
 use crate::handles::client::Client;
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
+use crate::recipes::record::{Read, Snapshot};
 use crate::store::{
-    FIRST_READ_BYTES, LockKind, Pending, Read, RecordKey, RecordStore, Role, Snapshot, Subscriber, Topic, Tries,
-    Written, extra_time_for,
+    FIRST_READ_BYTES, LockKind, Pending, RecordKey, RecordStore, Role, Subscriber, Topic, Tries, Written,
+    extra_time_for,
 };
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -70,16 +72,16 @@ impl RecordHandle {
         self.retry_counting(&mut Tries::default(), bytes, send).await
     }
 
-    /// The same for a write. It also says whether a copy whose reply never came may have run, or may yet.
+    /// The same for a write whose caller must know whether an unanswered copy may have run.
     pub(super) async fn write<T>(
         &self,
         bytes: usize,
         send: impl Fn(RecordStore<'_>) -> Pending<Written<T>>,
-    ) -> (Result<T>, bool) {
-        let mut tries = Tries::default();
-        let written = self.retry_counting(&mut tries, bytes, send).await;
-        let in_doubt = tries.may_have_run() || written.as_ref().is_ok_and(|written| written.resent);
-        (written.map(|written| written.outcome), in_doubt)
+    ) -> Retried<T> {
+        match self.records() {
+            Ok(records) => self.engine.retry_write(&self.key.lock, extra_time_for(bytes), || send(records)).await,
+            Err(error) => Retried { outcome: Err(error), in_doubt: false },
+        }
     }
 
     /// `tries` records whether a try that failed may have run.
@@ -109,7 +111,7 @@ impl RecordHandle {
     async fn read_alone(&self) -> Result<Snapshot> {
         let mut max_bytes = FIRST_READ_BYTES;
         loop {
-            match self.retry(max_bytes, |records| records.read(&self.key, max_bytes)).await? {
+            match self.retry(max_bytes, |records| records.run(&self.key, &ReadRecord { max_bytes })).await? {
                 Read::Whole(snapshot) => return Ok(snapshot),
                 // The next read has room for a value that grows meanwhile.
                 Read::TooLarge(size) => max_bytes = size + size / 4,

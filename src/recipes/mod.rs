@@ -38,6 +38,7 @@ mod sale;
 
 mod claims;
 mod handle;
+pub(crate) mod record;
 mod shared_reads;
 mod value;
 mod waiter;

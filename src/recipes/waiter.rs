@@ -14,7 +14,8 @@ use super::handle::RecordHandle;
 use crate::base::error::Result;
 use crate::engine::{Spec, Wait};
 use crate::handles::guard::Guard;
-use crate::store::{Snapshot, Subscriber};
+use crate::recipes::record::Snapshot;
+use crate::store::Subscriber;
 
 const POLL: Duration = Duration::from_millis(25);
 /// The holder may be a client that is not allowed to publish.

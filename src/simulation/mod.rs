@@ -23,7 +23,6 @@ use crate::Client;
 use crate::base::backoff::Random;
 use crate::engine::Settings;
 use crate::store::redlock::Quorum;
-use crate::store::single::Single;
 use crate::store::{self, ClientId, Master, Store};
 
 pub const DEFAULT_RESTART_GRACE: Duration = store::DEFAULT_RESTART_GRACE;
@@ -43,11 +42,11 @@ pub struct Terms {
 pub fn connect(network: &Arc<Network>, rng: &mut Rng) -> (Client, BoxFuture<'static, ()>, Vec<Arc<Link>>) {
     let links: Vec<_> = (0..network.master_count()).map(|master| Link::new(network, master)).collect();
     let masters: Vec<_> = links.iter().map(|link| link.clone() as Arc<dyn Master>).collect();
-    let store: Box<dyn Store> = if network.terms.redlock_masters.is_some() {
+    let store = if network.terms.redlock_masters.is_some() {
         let clock = network.wall_clock(Duration::from_millis(rng.u64(..150)));
-        Box::new(Quorum::new(masters, network.terms.longest_lease, clock, Random(rng.fork().into())))
+        Store::Redlock(Quorum::new(masters, network.terms.longest_lease, clock, Random(rng.fork().into())))
     } else {
-        Box::new(Single { master: masters[0].clone() })
+        Store::Single(masters[0].clone())
     };
     let settings = Settings {
         warn_after_wait: Duration::ZERO,

@@ -1,4 +1,4 @@
-//! One place that runs steps atomically, and what can be known of a request that it may have run twice.
+//! One place that runs steps atomically, and what it says of itself with each reply.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,6 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::{Checked, Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
-use crate::base::error::Error;
-use crate::base::planted::is_planted;
 
 /// What a master may ask of a client's holds, and tell them.
 pub(crate) trait Holds: Send + Sync {
@@ -33,11 +31,6 @@ pub(crate) trait Master: Send + Sync {
     fn send(&self, key: &Key, step: &Step, lease: Option<Duration>) -> Pending<Response>;
 
     fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>>;
-
-    #[cfg(feature = "cli")]
-    fn discover(&self, _prefix: &str, _pattern: &str) -> super::Discoveries {
-        Box::pin(futures_util::stream::empty())
-    }
 
     /// Finds out whether each of its servers would grant a lock.
     fn check(&self) -> BoxFuture<'_, Vec<Checked>> {
@@ -67,11 +60,6 @@ pub(crate) trait Master: Send + Sync {
 
     fn confirms_grants(&self, _key: &Key) -> bool {
         false
-    }
-
-    #[cfg(feature = "cli")]
-    fn diagnose(&self) -> BoxFuture<'_, Vec<super::redis::Diagnosis>> {
-        Box::pin(async { Vec::new() })
     }
 
     fn stop(&self);
@@ -114,40 +102,5 @@ impl Instance {
             *self = Self { took_over: self.id.is_some().then(Instant::now), ..Self::new(id) };
         }
         self.uptime = uptime.map(|uptime| self.took_over.map_or(uptime, |since| uptime.min(since.elapsed())));
-    }
-}
-
-/// What is known of the failed tries of one request. This is the one answer to "may an earlier try have run?".
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tries {
-    /// When the first try that may have run was sent. One that was refused, or never sent, does not count.
-    in_doubt_since: Option<Instant>,
-    /// A bit for each master on which one may have run.
-    masters: u16,
-}
-
-impl Tries {
-    pub(crate) fn note_failure(&mut self, sent: Instant, error: &Error) {
-        if is_planted("unsent-try-counts-as-run") {
-            *self = Self { in_doubt_since: Some(sent), masters: u16::MAX };
-        } else if error.may_have_run() {
-            self.in_doubt_since.get_or_insert(sent);
-            self.masters |= error.may_have_run_on();
-        }
-    }
-
-    pub(crate) fn may_have_run(self) -> bool {
-        self.in_doubt_since.is_some()
-    }
-
-    /// Whether the try that was `sent` to `master` may have met the work of an earlier copy of itself.
-    ///
-    /// If the server has restarted since that copy, the hold may just as well have been lost in the restart. The
-    /// holder must then be told, so the answer is no.
-    pub(crate) fn may_be_a_repeat(self, master: usize, sent: Instant, response: &Response) -> bool {
-        let earlier = self.in_doubt_since.filter(|_| self.masters >> master & 1 == 1);
-        earlier
-            .or(response.resent.then_some(sent))
-            .is_some_and(|first| response.instance.first_seen <= first || is_planted("unsent-try-counts-as-run"))
     }
 }

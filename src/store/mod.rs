@@ -1,7 +1,7 @@
 //! Where locks are kept. The layers above see only [`Store`], [`RecordStore`] and [`Capabilities`].
 //!
-//! A [`Master`] runs atomic steps: it is a Redis deployment, or the memory of this process. A store is either
-//! [one master](single), or a [majority of several](redlock).
+//! [`Master`] is the one trait here. A master runs atomic steps, and is a Redis deployment or the memory of this process. A
+//! [`Store`] is either one master or a [majority of several](redlock).
 //!
 //! Every request is queued before its method returns, and goes ahead even if its future is dropped. So the requests
 //! on one lock keep the order of the calls, and `Drop` can start one. There are two exceptions in a [backlog](Store::backlog): a
@@ -18,11 +18,12 @@ mod records;
 pub(crate) mod redis;
 pub(crate) mod redlock;
 pub(crate) mod replicas;
-pub(crate) mod single;
+mod requests;
 mod step;
 mod subscription;
 mod target;
 mod token;
+mod tries;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,18 +45,16 @@ pub(crate) use self::open::{ConnectOptions, open};
 pub(crate) use self::record_step::{RecordStep, RecordStore};
 pub(crate) use self::records::*;
 pub(crate) use self::redis::{Certificates, redact, unquoted};
+pub(crate) use self::requests::Store;
 pub(crate) use self::step::*;
 pub(crate) use self::subscription::*;
 pub use self::target::Target;
 pub(crate) use self::token::*;
-use crate::base::error::{Error, Result};
+pub(crate) use self::tries::Tries;
+use crate::base::error::Result;
 
 /// The answer to a request that is already on its way.
 pub(crate) type Pending<T> = BoxFuture<'static, Result<T>>;
-
-/// Pages of what the keys in a store stand for.
-#[cfg(feature = "cli")]
-pub(crate) type Discoveries = futures_util::stream::BoxStream<'static, Result<Vec<redis::Discovered>>>;
 
 /// The error says why a store lacks something.
 pub(crate) type Support = Result<(), &'static str>;
@@ -95,129 +94,4 @@ pub(crate) struct MissingCopy {
     master: usize,
     /// The copy is only for this run of the master, since a later run may be too young for it.
     run_id: Arc<str>,
-}
-
-pub(crate) trait Store: Send + Sync {
-    fn capabilities(&self) -> Capabilities;
-
-    /// Only for the methods that this trait provides.
-    fn masters(&self) -> &[Arc<dyn Master>];
-
-    fn connect(&self) -> Pending<()>;
-
-    fn acquire(&self, key: &Key, request: Acquire) -> Pending<Attempted>;
-
-    /// `lease` is the lease that depends on the answer. A silent connection is replaced well within it.
-    fn renew(&self, key: &Key, request: Renew, lease: Duration) -> Pending<Renewal>;
-
-    /// A renewal that also puts a missing hold back, if the master is in the grace of a new run.
-    fn reclaim(&self, key: &Key, request: Restore, lease: Duration) -> Pending<Renewal>;
-
-    /// `Held` means that the new holder may rely on its lease.
-    fn transfer(&self, key: &Key, request: Transfer) -> Pending<Found>;
-
-    /// `Held` means that this request, or one of its `earlier` tries, may have ended the hold.
-    fn release(&self, key: &Key, request: Release, lease: Duration, earlier: Tries) -> Pending<Found>;
-
-    /// Lists up to `max` holders, and as many waiters.
-    fn inspect(&self, key: &Key, max: usize) -> Pending<Listing>;
-
-    fn report(&self, key: &Key, request: Report) -> Pending<Reported>;
-
-    fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored>;
-
-    /// The keys under `prefix` whose names match a glob pattern, without records and other helper keys. Some may
-    /// come twice.
-    fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>>;
-
-    /// It ends within the request timeout.
-    fn health(&self) -> BoxFuture<'_, Health>;
-
-    /// A live subscription by which the store can tell that this client is alive, or `None` if it cannot tell.
-    fn liveness(&self, topic: Topic<'_>) -> Pending<Option<Subscriber>>;
-
-    /// Starts the grace of the holders that have disconnected.
-    fn look_ahead(&self, key: &Key) -> Pending<()>;
-
-    /// Redlock keeps no records, since its masters could disagree.
-    fn records(&self) -> Option<RecordStore<'_>>;
-
-    /// The same, or an error in which `purpose` says what the records are needed for.
-    fn records_to(&self, purpose: &str) -> Result<RecordStore<'_>> {
-        self.records().ok_or_else(|| {
-            Error::unsupported(format!(
-                "Redlock has no one master to {purpose}, and its masters could disagree; \
-                 use a client of one server, Sentinel group or Cluster"
-            ))
-        })
-    }
-
-    /// If it fails, the next renewal finds the copy still missing.
-    fn restore(&self, key: &Key, request: Restore, copy: &MissingCopy) {
-        drop(self.masters()[copy.master].send(key, &Step::Restore(request, copy.run_id.clone()), None));
-    }
-
-    /// Nothing depends on it but inspection, so the answer is not awaited.
-    fn relabel(&self, key: &Key, token: Token, label: Option<Arc<str>>) {
-        let step = Step::Relabel(token, label);
-        self.masters().iter().for_each(|master| drop(master.send(key, &step, None)));
-    }
-
-    /// How many requests wait in the client for room on a connection.
-    fn backlog(&self) -> usize {
-        self.masters().iter().map(|master| master.backlog()).sum()
-    }
-
-    /// When the backlog last moved on a majority of the servers that have this key. Requests that wait for a replica count as
-    /// a backlog that moves. The backlogs of other servers
-    /// say nothing of whether these are silent.
-    fn backlog_moved(&self, key: &Key) -> Option<Instant> {
-        let mut times: Vec<_> = self.masters().iter().map(|master| master.backlog_moved(key)).collect();
-        times.sort_unstable();
-        times[(times.len() - 1) / 2]
-    }
-
-    fn subscribe(&self, topic: Topic<'_>) -> Subscriber {
-        self.masters().iter().map(|master| master.subscribe(topic)).collect()
-    }
-
-    /// Wakes the subscribers of a record, without waiting for an answer.
-    fn announce(&self, record: &RecordKey) {
-        self.masters().iter().for_each(|master| master.announce(record));
-    }
-
-    /// Lets the masters reach the client's holds.
-    fn attach(&self, holds: Arc<dyn Holds>) {
-        self.masters().iter().for_each(|master| master.attach(holds.clone()));
-    }
-
-    /// Whether a grant that came by message counts only after a renewal, because replicas must confirm it.
-    fn confirms_grants(&self, key: &Key) -> bool {
-        self.masters().iter().any(|master| master.confirms_grants(key))
-    }
-
-    /// For a request whose time ran out with no word of why.
-    fn timeout_error(&self) -> Error {
-        let addresses: Vec<_> = self.masters().iter().map(|master| master.address()).collect();
-        Error::silent(&addresses.join(", "))
-    }
-
-    /// The locks and records under `prefix` whose names match a glob pattern. A page is asked for only when it is polled.
-    /// The masters of a Redlock are gone through side by side, and each fails by itself.
-    #[cfg(feature = "cli")]
-    fn discover(&self, prefix: &str, pattern: &str) -> Discoveries {
-        Box::pin(futures_util::stream::select_all(self.masters().iter().map(|master| master.discover(prefix, pattern))))
-    }
-
-    /// Facts about every server.
-    #[cfg(feature = "cli")]
-    fn diagnose(&self) -> BoxFuture<'_, Vec<redis::Diagnosis>> {
-        let each = self.masters().iter().map(|master| master.diagnose());
-        Box::pin(async { futures_util::future::join_all(each).await.concat() })
-    }
-
-    /// Ends its connections and its tasks.
-    fn stop(&self) {
-        self.masters().iter().for_each(|master| master.stop());
-    }
 }

@@ -8,7 +8,6 @@ use tokio::runtime::Handle;
 
 use super::redis::{Certificates, Origin, Redis, Settings, Tasks, Url};
 use super::redlock::Quorum;
-use super::single::Single;
 use super::target::{Target, TargetKind};
 use super::{Master, Memory, Provider, Store};
 use crate::base::backoff::Random;
@@ -38,7 +37,7 @@ pub(crate) fn open(
     prefix: Arc<str>,
     request_timeout: Duration,
     runtime: &Handle,
-) -> Result<Box<dyn Store>> {
+) -> Result<Store> {
     let ConnectOptions {
         min_replicas,
         restart_grace,
@@ -76,7 +75,7 @@ pub(crate) fn open(
     open_with(target, &settings, &tasks).inspect_err(|_| tasks.stop())
 }
 
-fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Result<Box<dyn Store>> {
+fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Result<Store> {
     let needs_replicas = settings.min_replicas > Some(0);
     let redis = |origin| Ok(Arc::new(Redis::new(origin, settings.clone(), tasks.clone())?) as Arc<dyn Master>);
     let in_memory = |memory: &Memory| {
@@ -99,10 +98,10 @@ fn open_with(target: &TargetKind, settings: &Settings, tasks: &Arc<Tasks>) -> Re
         TargetKind::Redlock(redlock) => {
             let masters = master_urls(redlock)?.into_iter().map(|url| redis(Origin::Url(url)));
             let masters = masters.collect::<Result<_>>()?;
-            return Ok(Box::new(Quorum::new(masters, redlock.max_ttl, WallClock::System, Random::default())));
+            return Ok(Store::Redlock(Quorum::new(masters, redlock.max_ttl, WallClock::System, Random::default())));
         }
     };
-    Ok(Box::new(Single { master: master? }))
+    master.map(Store::Single)
 }
 
 fn master_urls(redlock: &Redlock) -> Result<Vec<Url>> {

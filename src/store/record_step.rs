@@ -1,9 +1,8 @@
 //! Steps that a recipe defines for itself, each with a form for Redis and a form for memory.
 
-use super::memory::records::snapshot;
 use super::memory::{Connection, Server};
 use super::redis::Redis;
-use super::{Pending, Read, RecordKey, ServerId};
+use super::{Pending, RecordKey, ServerId};
 use crate::base::error::Result;
 
 /// One atomic step on a record and its lock. It must be safe to repeat, and both forms must give the same answers.
@@ -27,13 +26,6 @@ impl RecordStore<'_> {
         match self {
             Self::Redis(redis) => step.on_redis(redis, key),
             Self::Memory(connection) => connection.run(|server| step.in_memory(server, key)),
-        }
-    }
-
-    pub(crate) fn read(self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
-        match self {
-            Self::Redis(redis) => redis.read_record(key, max_bytes),
-            Self::Memory(connection) => connection.run(|server| Ok(Read::Whole(snapshot(server, key)))),
         }
     }
 

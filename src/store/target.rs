@@ -51,13 +51,6 @@ impl Target {
         }
     }
 
-    /// Whether it excludes only within this process. The command refuses such a target.
-    #[cfg(feature = "cli")]
-    #[doc(hidden)]
-    pub fn is_in_memory(&self) -> bool {
-        !self.has_servers()
-    }
-
     pub(crate) fn has_servers(&self) -> bool {
         !matches!(self.0, TargetKind::Memory(_) | TargetKind::NamedMemory(_))
     }

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[(&str, &[&str])] = &[
     // It builds a client on a store of its own.
     ("simulation", &["engine", "store", "base"]),
+    // It shows an operator what the servers are like.
+    ("command", &["handles", "store", "base"]),
     // The modules within `recipes` are private, so only its public items can be named.
     ("blocking", &["recipes"]),
     // Recipes take locks under names that handles refuse, so they use the engine too.
@@ -22,8 +24,16 @@ const LAYERS: &[(&str, &[&str])] = &[
 ];
 
 /// What tells one store from another.
-const STORES: &[&str] =
-    &["store::redis", "store::redlock", "store::memory", "store::single", "TargetKind", "Master", ".masters()"];
+const STORES: &[&str] = &[
+    "store::redis",
+    "store::redlock",
+    "store::memory",
+    "Store::Single",
+    "Store::Redlock",
+    "TargetKind",
+    "Master",
+    ".masters()",
+];
 
 /// A recipe's own steps have a form for each store.
 fn is_a_step(path: &Path) -> bool {
@@ -88,10 +98,8 @@ fn no_layer_reaches_upward_or_round_another() {
 #[test]
 fn nothing_above_the_store_asks_which_store_it_has() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src");
-    let above = LAYERS.iter().skip(1).take_while(|&&(layer, _)| layer != "store");
-    // This one only passes on what `redlatch doctor` shows of a Redis server.
-    let is_exempt = |path: &PathBuf| path.ends_with("handles/diagnosis.rs") || is_a_step(path);
-    for path in above.flat_map(|(layer, _)| sources(&src.join(layer))).filter(|path| !is_exempt(path)) {
+    let above = LAYERS.iter().skip(2).take_while(|&&(layer, _)| layer != "store");
+    for path in above.flat_map(|(layer, _)| sources(&src.join(layer))).filter(|path| !is_a_step(path)) {
         let code = code_of(&path);
         let named: Vec<_> = STORES.iter().chain(&["redis::"]).filter(|name| code.contains(**name)).collect();
         assert!(named.is_empty(), "{} names {named:?}", path.display());

@@ -1,5 +1,6 @@
 //! The options that say where the locks are. A flag comes before its `REDLATCH_*` variable, and that before any default.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -68,12 +69,12 @@ pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
 /// A script may have a variable of its own that starts like ours, so an unknown one is only worth a warning.
 /// One whose flag is given is not read.
 fn config_of_variables(matches: &ArgMatches) -> Result<Config, Failure> {
-    let is_unknown = |(name, _): &(std::ffi::OsString, _)| Config::is_unknown_variable(&name.to_string_lossy());
+    let is_unknown = |(name, value): &(OsString, OsString)| redlatch::command::is_unknown_variable(name, value);
     let (unknown, known): (Vec<_>, Vec<_>) = std::env::vars_os().partition(is_unknown);
     for (name, _) in unknown {
         complain(format!("the variable {} is no setting of redlatch, and has no effect", name.display()));
     }
-    let has_flag = |name: &std::ffi::OsStr| {
+    let has_flag = |name: &OsStr| {
         let id = name.to_string_lossy().trim_start_matches("REDLATCH_").to_ascii_lowercase();
         let id = if matches!(&*id, "url" | "redlock") { "urls" } else { &id };
         matches.ids().any(|known| known == id) && is_given(matches, id)
@@ -125,7 +126,13 @@ impl Connection {
     }
 
     pub fn builder(&self) -> Result<Builder, Failure> {
-        if self.config.url.iter().chain(&self.config.redlock).any(|url| Target::from(url).is_in_memory()) {
+        if self
+            .config
+            .url
+            .iter()
+            .chain(&self.config.redlock)
+            .any(|url| redlatch::command::is_in_memory(&Target::from(url)))
+        {
             let why = "memory:// excludes nobody outside one process, so the command needs a Redis URL";
             return Err(Error::new(ErrorKind::InvalidInput, why).into());
         }

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use futures_util::TryStreamExt;
 use redlatch::Client;
-use redlatch::diagnosis::duration;
+use redlatch::command::duration;
 
 use crate::args::{Cli, Command};
 use crate::exit::{Failure, Outcome};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use redlatch::diagnosis::Discovered;
+use redlatch::command::Discovered;
 use redlatch::recipes::{Bytes, Recorded, SaleStatus};
 use redlatch::{Client, ErrorKind};
 use serde_json::{Map, Value};
@@ -126,7 +126,7 @@ impl Recipe {
     }
 
     pub async fn list(self, client: &Client, pattern: &str, as_json: bool) -> Result<(), Failure> {
-        let (mut pages, mut keys) = (client.discover(pattern), BTreeSet::new());
+        let (mut pages, mut keys) = (redlatch::command::discover(client, pattern), BTreeSet::new());
         while let Some(page) = pages.try_next().await? {
             keys.extend(page.into_iter().filter_map(|found| match found {
                 Discovered::Record { recipe, key } if recipe == self.name() => Some(key),

@@ -111,15 +111,8 @@ impl Client {
         self.find_deadlocks(names(self.engine(), "*").await?).await
     }
 
-    /// The same, for the command, which has found the names by itself.
-    #[cfg(feature = "cli")]
-    #[doc(hidden)]
-    #[allow(clippy::missing_errors_doc)]
-    pub async fn deadlocks_among(&self, names: BTreeSet<String>) -> Result<Vec<Deadlock>> {
-        self.find_deadlocks(names).await
-    }
-
-    async fn find_deadlocks(&self, names: BTreeSet<String>) -> Result<Vec<Deadlock>> {
+    /// Finds the deadlocks among the locks that have these names.
+    pub(crate) async fn find_deadlocks(&self, names: BTreeSet<String>) -> Result<Vec<Deadlock>> {
         let first = self.waits_for(names).await?;
         if cycles(first.clone()).is_empty() {
             return Ok(Vec::new());

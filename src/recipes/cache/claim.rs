@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::steps::{Claim, LoadRecord};
 use super::stored::Fetched;
 use crate::base::error::Result;
-use crate::engine::{Adoption, Spec};
+use crate::engine::{Adoption, Retried, Spec};
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
 use crate::recipes::claims::{self, Answer, GetOrClaim, Outcome, Storable, StoreAndRelease, Stored};
@@ -16,9 +16,9 @@ use crate::store::extra_time_for;
 pub(super) async fn take(handle: &RecordHandle, spec: &Arc<Spec>, record: &Claim) -> Result<Result<Guard, Fetched>> {
     let adoption = Adoption::new(&handle.engine, spec.clone())?;
     let step = GetOrClaim { hold: &adoption.hold(), spec, takes_lock: true, record };
-    let (answer, has_late_copy) = claims::ask(handle, &step).await;
+    let Retried { outcome: answer, in_doubt: has_late_copy } = claims::ask(handle, &step).await;
     let found = match answer {
-        Ok(Answer { outcome: Outcome::Claimed(fence), sent, .. }) => {
+        Ok(Answer { outcome: Outcome::Claimed(fence), sent }) => {
             return Ok(Ok(Guard::new(Members::one(adoption.into_guard(&handle.engine, fence, sent)))));
         }
         Ok(Answer { outcome: Outcome::Found(found), .. }) => Ok(Err(found)),
@@ -38,7 +38,7 @@ pub(super) async fn confirm(
     record: &Claim,
 ) -> Result<Option<Fetched>> {
     let step = GetOrClaim { hold: &claims::hold_of(guard, spec), spec, takes_lock: false, record };
-    Ok(match claims::ask(handle, &step).await.0?.outcome {
+    Ok(match claims::ask(handle, &step).await.outcome?.outcome {
         Outcome::Claimed(_) => None,
         Outcome::Found(found) => Some(found),
     })

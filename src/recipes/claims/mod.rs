@@ -11,20 +11,16 @@ pub(super) use self::steps::{
     Answer, Claimable, GetOrClaim, Outcome, Storable, StoreAndRelease, Stored, get_or_claim_script, store_script,
 };
 use super::handle::RecordHandle;
-use crate::base::error::Result;
-use crate::engine::Spec;
+use crate::engine::{Retried, Spec};
 use crate::handles::guard::Guard;
-use crate::store::{Hold, Tries};
+use crate::store::Hold;
 
-/// Runs "get or claim". It also says whether a copy of the request whose reply never came may have run, or may yet.
+/// Runs "get or claim".
 pub(super) async fn ask<Record: Claimable + 'static>(
     handle: &RecordHandle,
     step: &GetOrClaim<'_, Record>,
-) -> (Result<Answer<Record::Found>>, bool) {
-    let mut tries = Tries::default();
-    let answer = handle.retry_counting(&mut tries, 0, |records| records.run(&handle.key, step)).await;
-    let has_late_copy = tries.may_have_run() || answer.as_ref().is_ok_and(|answer| answer.resent);
-    (answer, has_late_copy)
+) -> Retried<Answer<Record::Found>> {
+    handle.write(0, |records| records.run(&handle.key, step)).await
 }
 
 /// The hold with which a caller that has the lock already makes its claim.

@@ -13,10 +13,10 @@ use super::handle::outcome_unknown;
 use crate::base::clock::WallClock;
 use crate::base::encoding::millis_up;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::engine::{LossReason, RawGuard};
+use crate::engine::{LossReason, RawGuard, Retried};
 use crate::handles::guard::Guard;
 use crate::handles::kind::Fenced;
-use crate::store::{RecordKey, RecordStore, Tries, extra_time_for};
+use crate::store::{RecordKey, RecordStore, extra_time_for};
 
 /// Added to the time that a commit may take, so that a clock this far behind
 /// Redis's costs no second request.
@@ -117,12 +117,10 @@ async fn commit(guard: &RawGuard, receipt: &RecordKey, writes: &Writes, mut now_
     let unknown = |error| outcome_unknown("the commit", error);
     for _ in 0..2 {
         let (began, deadline_ms) = (Instant::now(), now_ms + millis_up(window));
-        let mut tries = Tries::default();
         let step = MakeWrites { guard: guard.id(), writes: &writes.writes, deadline_ms, window };
-        let send = |_| records.run(receipt, &step);
-        let written = core.retry_while(&receipt.lock, &mut tries, extra_time, || false, send).await;
-        let in_doubt = tries.may_have_run() || written.as_ref().is_ok_and(|written| written.resent);
-        match written.map_err(|error| if in_doubt { unknown(error) } else { error })?.outcome {
+        let Retried { outcome, in_doubt } =
+            core.retry_write(&receipt.lock, extra_time, || records.run(receipt, &step)).await;
+        match outcome.map_err(|error| if in_doubt { unknown(error) } else { error })? {
             Commit::Ran(sums) => return sums.map(|sums| Committed { sums }),
             // There was no receipt. That proves nothing once the receipt of an earlier copy could have expired.
             _ if in_doubt && began.elapsed() >= window => {

@@ -10,8 +10,10 @@ use super::handle::{RecordHandle, check_keep_for, outcome_unknown};
 use super::value::{self, DEFAULT_MAX_BYTES, Value};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
+use crate::engine::Retried;
 use crate::handles::client::Client;
-use crate::store::{Found, Record};
+use crate::recipes::record::Record;
+use crate::store::Found;
 
 /// A value that refuses a stale [`Fence`], from [`Client::fenced`].
 ///
@@ -104,7 +106,8 @@ impl FencedValue {
         let body = value::encode(value, self.max_bytes)?;
         let _work = handle.engine.begin_finishing()?;
         let stamp = Stamp { fence, keep_for: self.keep_for, write: Some((handle.engine.new_token(), &body)) };
-        let (found, in_doubt) = handle.write(body.len(), |records| records.run(&handle.key, &stamp)).await;
+        let Retried { outcome: found, in_doubt } =
+            handle.write(body.len(), |records| records.run(&handle.key, &stamp)).await;
         let refusal = match found {
             Ok(Found::Held) => return Ok(()),
             Ok(Found::Gone) => self.stale(fence),

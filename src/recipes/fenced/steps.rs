@@ -1,18 +1,19 @@
 //! The step of a fenced value, for Redis and for memory. `lua/fenced/stamp.lua` says what it does.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::base::error::Result;
 use crate::base::fence::Fence;
+use crate::recipes::record::Record;
+use crate::recipes::record::steps::MemoryRecord;
 use crate::store::memory::Server;
-use crate::store::memory::records::{deadline_after, entry};
+use crate::store::memory::records::{Entry, deadline_after, entry};
 use crate::store::redis::protocol::script::{Script, lua};
 use crate::store::redis::records::{call, found, kept_for};
 use crate::store::redis::{Redis, Request, ScriptReply};
-use crate::store::{ClientId, Found, Pending, Record, RecordKey, RecordStep, Token, Written};
+use crate::store::{Found, Pending, RecordKey, RecordStep, Token, Written};
 
 static STAMP: Script = Script::new(lua!("lock/lib/clock", "lock/lib/hold", "recipes/lib/keep", "fenced/stamp"));
 
@@ -24,9 +25,6 @@ pub(super) struct Stamp<'a> {
     /// The token orders one client's writes under one fence, so that a late copy cannot undo a later write.
     pub(super) write: Option<(Token, &'a Bytes)>,
 }
-
-/// In memory: the serial number of each client's latest write under the present fence.
-type Writers = BTreeMap<ClientId, u64>;
 
 impl RecordStep for Stamp<'_> {
     type Reply = Written<Found>;
@@ -43,21 +41,23 @@ impl RecordStep for Stamp<'_> {
     fn in_memory(&self, server: &mut Server, key: &RecordKey) -> Result<Written<Found>> {
         let Self { fence, keep_for, write } = *self;
         let (deadline, entry) = (deadline_after(server.now(), keep_for), entry(server, key));
-        let (seen, mut value) = match entry.record.clone() {
-            Some(Record::Fenced { fence, value }) => (Some(fence), value),
-            _ => (None, None),
+        let (seen, mut value, mut writers) = match entry.get() {
+            Some(MemoryRecord { record: Record::Fenced { fence, value }, writers, .. }) => {
+                (Some(*fence), value.clone(), writers.clone())
+            }
+            _ => Default::default(),
         };
         if seen > Some(fence) {
             return Ok(Written { outcome: Found::Gone, resent: false });
+        } else if seen < Some(fence) {
+            writers.clear();
         }
-        let under_this_fence = entry.custom.take().filter(|_| seen == Some(fence));
-        let mut writers: Box<Writers> = under_this_fence.and_then(|custom| custom.downcast().ok()).unwrap_or_default();
         if let Some((token, body)) = write.filter(|(token, _)| writers.get(&token.client) < Some(&token.serial)) {
             writers.insert(token.client, token.serial);
             value = Some(body.clone());
         }
-        entry.custom = Some(writers);
-        (entry.record, entry.deadline) = (Some(Record::Fenced { fence, value }), entry.deadline.max(deadline));
+        let stamped = MemoryRecord { writers, ..MemoryRecord::new(Record::Fenced { fence, value }) };
+        *entry = Entry::new(stamped, entry.deadline.max(deadline));
         Ok(Written { outcome: Found::Held, resent: false })
     }
 }

@@ -14,8 +14,8 @@ use crate::base::{limits, telemetry};
 use crate::handles::guard::Guard;
 use crate::handles::lease::Lease;
 use crate::recipes::handle::RecordHandle;
+use crate::recipes::record::{Fingerprint, Record, Snapshot};
 use crate::recipes::waiter::{RecordWaiter, WaitState};
-use crate::store::{Fingerprint, Record, Snapshot};
 
 #[expect(clippy::large_enum_variant, reason = "the large variant is the common one, and it is only ever returned")]
 pub(super) enum Begun<'a> {

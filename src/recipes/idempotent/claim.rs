@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use super::steps::{ClaimRecord, GiveBack};
 use crate::base::error::Result;
-use crate::engine::{Adoption, Spec};
+use crate::engine::{Adoption, Retried, Spec};
 use crate::handles::guard::Guard;
 use crate::handles::members::Members;
 use crate::recipes::claims::{Answer, GetOrClaim, Outcome, ask, hold_of};
 use crate::recipes::handle::RecordHandle;
-use crate::store::{Hold, Read, Snapshot};
+use crate::recipes::record::{Read, Snapshot};
+use crate::store::Hold;
 
 /// What to claim, and under which lock.
 pub(super) struct Terms {
@@ -72,8 +73,8 @@ pub(super) async fn get_or_claim(handle: &RecordHandle, terms: &Terms) -> Result
     let adoption = Adoption::new(&handle.engine, terms.spec.clone())?;
     let hold = adoption.hold();
     let unstarted = Unstarted::new(handle, &hold, adoption);
-    let (answer, has_late_copy) = ask(handle, &terms.step(&hold, true)).await;
-    if let Ok(Answer { outcome: Outcome::Claimed(fence), sent, .. }) = answer {
+    let Retried { outcome: answer, in_doubt: has_late_copy } = ask(handle, &terms.step(&hold, true)).await;
+    if let Ok(Answer { outcome: Outcome::Claimed(fence), sent }) = answer {
         let Claim { handle, lock, .. } = unstarted.keep();
         let lock = Guard::new(Members::one(lock.into_guard(&handle.engine, fence, sent)));
         let give_back = GiveBack { token: hold.token, has_late_copy };
@@ -91,7 +92,7 @@ pub(super) async fn get_or_claim(handle: &RecordHandle, terms: &Terms) -> Result
 pub(super) async fn claim_as_holder(handle: &RecordHandle, terms: &Terms, guard: Guard) -> Result<Asked> {
     let hold = hold_of(&guard, &terms.spec);
     let mut unstarted = Unstarted::new(handle, &hold, guard);
-    let (answer, has_late_copy) = ask(handle, &terms.step(&hold, false)).await;
+    let Retried { outcome: answer, in_doubt: has_late_copy } = ask(handle, &terms.step(&hold, false)).await;
     if let Some(claim) = &mut unstarted.0 {
         claim.give_back.has_late_copy = has_late_copy;
     }

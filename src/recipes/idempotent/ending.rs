@@ -15,7 +15,8 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::telemetry;
 use crate::engine::Engine;
 use crate::recipes::claims::{Storable, StoreAndRelease, Stored, may_release};
-use crate::store::{Record, Tries, extra_time_for};
+use crate::recipes::record::Record;
+use crate::store::{Tries, extra_time_for};
 
 /// A result is given up once it has failed so many times on a server that takes small writes.
 const MAX_REFUSALS: u32 = 2;
@@ -59,7 +60,7 @@ impl<Lock: Send + 'static> Claim<Lock> {
         let (engine, began) = (&handle.engine, Instant::now());
         let giving_back = async {
             let (records, has_time) = (handle.records()?, || has_time(engine, began, false));
-            let send = |_| records.run(&handle.key, &give_back);
+            let send = |_: &Tries| records.run(&handle.key, &give_back);
             engine.retry_while(&handle.key.lock, &mut Tries::default(), Duration::ZERO, has_time, send).await
         };
         giving_back.await.unwrap_or_else(|error| telemetry::not_given_back(handle.key.lock.name(), &error));
@@ -143,7 +144,7 @@ impl Claim {
             // During an outage only a probe is sent over and over, and not a result that may be large.
             refusals = 0;
             sleep(engine.random.jittered(MAX_RETRY_PAUSE / 4)).await;
-            let probe = |_| records.run(key, &Probe);
+            let probe = |_: &Tries| records.run(key, &Probe);
             engine.retry_while(&key.lock, &mut Tries::default(), Duration::ZERO, has_time, probe).await?;
         }
     }

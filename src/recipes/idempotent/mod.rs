@@ -33,7 +33,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::Admission;
 use crate::handles::client::Client;
 use crate::handles::lease::Lease;
-use crate::store::Fingerprint;
+use crate::recipes::record::Fingerprint;
 
 /// What became of a [submission](Idempotent::run).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

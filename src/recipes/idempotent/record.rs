@@ -8,8 +8,9 @@ use super::steps::Forget;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::Wait;
 use crate::recipes::handle::with_ttl;
+use crate::recipes::record::Record;
 use crate::recipes::value::{self, Value};
-use crate::store::{Found, Record};
+use crate::store::Found;
 
 /// A run that has just stored its result releases its lock within about this time.
 const RELEASE_WAIT: Duration = Duration::from_millis(250);

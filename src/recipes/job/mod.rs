@@ -1,5 +1,7 @@
 //! Scheduled jobs: each tick is taken once, and runs never overlap.
 
+#[cfg(feature = "cli")]
+mod period;
 mod schedule;
 mod steps;
 mod unstarted;
@@ -171,17 +173,6 @@ impl Job {
         // The tick has run once, whatever the release finds. A loss is still logged and counted.
         let _ = guard.release().await;
         Ok(TickOutcome::Ran(output))
-    }
-
-    /// Takes a start of the job, unless the last start or tick was less than these spans ago. It is for the command, which runs
-    /// under a lock of its own.
-    #[cfg(feature = "cli")]
-    #[doc(hidden)]
-    #[allow(clippy::missing_errors_doc)]
-    pub async fn take_period(&self, after_a_start: Duration, after_a_tick: Duration) -> Result<bool> {
-        let handle = self.handle()?;
-        let _work = handle.engine.begin()?;
-        take(&handle, &steps::TakePeriod { claim: handle.engine.new_token(), after_a_start, after_a_tick }).await
     }
 
     fn handle(&self) -> Result<RecordHandle> {

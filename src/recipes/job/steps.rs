@@ -1,5 +1,6 @@
 //! The steps of a job, for Redis and for memory. The files under `lua/job` say what each does.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::base::error::Result;
@@ -23,7 +24,7 @@ pub(super) enum Taken {
     TooEarly,
 }
 
-fn read_taken(reply: ScriptReply) -> Result<Taken> {
+pub(super) fn read_taken(reply: ScriptReply) -> Result<Taken> {
     match reply::text(&reply.value) {
         Some("ahead") => Ok(Taken::TooEarly),
         _ => Ok(if found(reply)? == Found::Held { Taken::Here } else { Taken::Elsewhere }),
@@ -35,6 +36,15 @@ pub(super) struct TakeTick {
     pub(super) tick: Duration,
     pub(super) claim: Token,
     pub(super) keep_for: Option<Duration>,
+}
+
+/// A job's record in memory.
+#[derive(Default)]
+struct Ticks {
+    /// The latest ticks in ms, each with its claim.
+    latest: BTreeMap<u128, Token>,
+    /// The latest tick that was dropped. It and all before it count as taken.
+    floor: Option<u128>,
 }
 
 impl RecordStep for TakeTick {
@@ -51,40 +61,17 @@ impl RecordStep for TakeTick {
         if tick > now + DAY {
             return Ok(Taken::TooEarly);
         }
-        if entry.floor >= Some(tick_ms) || *entry.ticks.entry(tick_ms).or_insert(claim) != claim {
+        let Ticks { latest, floor } = entry.get_or_default();
+        if *floor >= Some(tick_ms) || *latest.entry(tick_ms).or_insert(claim) != claim {
             return Ok(Taken::Elsewhere);
         }
         // The floor never passes the clock, or one replica with a fast clock could block ticks to come.
-        while entry.ticks.len() > TICKS_KEPT
-            && let Some(oldest) = entry.ticks.first_entry().filter(|oldest| *oldest.key() <= now.as_millis())
+        while latest.len() > TICKS_KEPT
+            && let Some(oldest) = latest.first_entry().filter(|oldest| *oldest.key() <= now.as_millis())
         {
-            entry.floor = Some(oldest.remove_entry().0);
+            *floor = Some(oldest.remove_entry().0);
         }
         entry.deadline = entry.deadline.max(deadline_after(now.max(tick), keep_for));
         Ok(Taken::Here)
-    }
-}
-
-/// Gives a start to the first claim that comes long enough after the job's last start or tick, by the store's clock.
-#[cfg(feature = "cli")]
-pub(super) struct TakePeriod {
-    pub(super) claim: Token,
-    pub(super) after_a_start: Duration,
-    pub(super) after_a_tick: Duration,
-}
-
-#[cfg(feature = "cli")]
-impl RecordStep for TakePeriod {
-    type Reply = Taken;
-
-    fn on_redis(&self, redis: &Redis, key: &RecordKey) -> Pending<Taken> {
-        static SCRIPT: Script =
-            Script::new(lua!("lock/lib/clock", "lock/lib/hold", "recipes/lib/keep", "job/take_period"));
-        let call = call(&SCRIPT, key).arg_with(|out| self.claim.write(out));
-        redis.send_write(Request::lasting(call.millis(self.after_a_start).millis(self.after_a_tick)), 0, read_taken)
-    }
-
-    fn in_memory(&self, _: &mut Server, _: &RecordKey) -> Result<Taken> {
-        Err(crate::Error::unsupported("only the command takes periods, and it has no store in memory"))
     }
 }

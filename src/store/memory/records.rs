@@ -1,29 +1,42 @@
 //! The recipes' records in memory.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::lock::Holder;
 use super::server::Server;
-use crate::store::{Found, GuardId, Record, RecordKey, Snapshot, Token};
+use crate::store::{GuardId, RecordKey};
 
 /// By the key of the recipe's lock.
 #[derive(Default)]
 pub(super) struct Records(HashMap<Box<str>, Entry>);
 
+/// One record, in a type of its recipe's own.
 #[derive(Default)]
 pub(crate) struct Entry {
     pub(crate) deadline: Duration,
-    pub(crate) record: Option<Record>,
-    /// For a claim: whose it is, and whether it has replaced the claim of work that was interrupted.
-    pub(crate) claimant: Option<(Token, bool)>,
-    /// For a job: the latest ticks in ms, each with its claim.
-    pub(crate) ticks: BTreeMap<u128, Token>,
-    /// The latest tick that was dropped. It and all before it count as taken.
-    pub(crate) floor: Option<u128>,
-    /// What a recipe keeps in a type of its own.
-    pub(crate) custom: Option<Box<dyn Any + Send>>,
+    content: Option<Box<dyn Any + Send>>,
+}
+
+impl Entry {
+    pub(crate) fn new(content: impl Any + Send, deadline: Duration) -> Self {
+        Self { deadline, content: Some(Box::new(content)) }
+    }
+
+    pub(crate) fn get<Content: Any>(&mut self) -> Option<&mut Content> {
+        self.content.as_mut()?.downcast_mut()
+    }
+
+    /// Removes the content, and leaves the deadline.
+    pub(crate) fn take<Content: Any>(&mut self) -> Option<Content> {
+        self.content.take()?.downcast().ok().map(|content| *content)
+    }
+
+    pub(crate) fn get_or_default<Content: Any + Send + Default>(&mut self) -> &mut Content {
+        let content = self.content.get_or_insert_with(|| Box::new(Content::default()));
+        content.downcast_mut().expect("the key of a record names its recipe, which has one type for it")
+    }
 }
 
 impl Records {
@@ -59,17 +72,7 @@ pub(crate) fn is_guard(holder: &Holder, guard: GuardId) -> bool {
     holder.hold.token == guard.token && holder.fence == guard.fence
 }
 
-pub(crate) fn store(server: &mut Server, key: &RecordKey, record: Record, keep_for: Duration) -> Found {
-    *entry(server, key) = Entry { deadline: server.now() + keep_for, record: Some(record), ..Entry::default() };
-    server.announce(key);
-    Found::Held
-}
-
 /// A `keep_for` of `None` is for good.
 pub(crate) fn deadline_after(start: Duration, keep_for: Option<Duration>) -> Duration {
     keep_for.map_or(Duration::MAX, |span| start + span)
-}
-
-pub(crate) fn snapshot(server: &mut Server, key: &RecordKey) -> Snapshot {
-    Snapshot { holder: holder(server, key).map(|holder| holder.info()), record: entry(server, key).record.clone() }
 }

@@ -2,13 +2,11 @@
 //!
 //! [`protocol`] turns steps into script calls and reads their replies. [`transport`] carries them.
 
-#[cfg(feature = "cli")]
-mod discovery;
 mod listing;
 mod plain_reads;
 pub(crate) mod protocol;
 pub(crate) mod records;
-mod transport;
+pub(crate) mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,8 +17,6 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use futures_util::stream::TryStreamExt;
 use tokio::time::Instant;
 
-#[cfg(feature = "cli")]
-pub use self::discovery::Discovered;
 use self::protocol::call::Call;
 use self::protocol::keys::{Keys, copies_channel, scan_pattern, start_of_helpers};
 use self::protocol::{reply, steps};
@@ -28,8 +24,6 @@ use self::protocol::{reply, steps};
 pub use self::transport::Tls;
 pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, redact, unquoted};
 use self::transport::{Channel, TokenUse, Transport};
-#[cfg(feature = "cli")]
-pub use self::transport::{Diagnosis, Facts};
 pub(crate) use self::transport::{Lane, Rank, Reply as ScriptReply, Request, Sharding};
 use super::{
     Checked, Holds, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
@@ -37,7 +31,7 @@ use super::{
 use crate::base::error::Result;
 
 pub(crate) struct Redis {
-    transport: Arc<Transport>,
+    pub(crate) transport: Arc<Transport>,
     /// It is a Redlock master, so each vote must say which run of the server gave it.
     identifies: bool,
 }
@@ -154,11 +148,6 @@ impl Master for Redis {
         self.transport.scan(scan_pattern(prefix, pattern)).map_ok(without_helpers).try_concat().boxed()
     }
 
-    #[cfg(feature = "cli")]
-    fn discover(&self, prefix: &str, pattern: &str) -> super::Discoveries {
-        discovery::pages(&self.transport, prefix, pattern)
-    }
-
     fn check(&self) -> BoxFuture<'_, Vec<Checked>> {
         self.transport.check().boxed()
     }
@@ -196,11 +185,6 @@ impl Master for Redis {
 
     fn records(&self) -> RecordStore<'_> {
         RecordStore::Redis(self)
-    }
-
-    #[cfg(feature = "cli")]
-    fn diagnose(&self) -> BoxFuture<'_, Vec<Diagnosis>> {
-        self.transport.diagnose().boxed()
     }
 
     fn stop(&self) {

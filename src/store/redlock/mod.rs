@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use futures_util::future::{self, FutureExt, TryFutureExt, join_all};
+use futures_util::future::{FutureExt, TryFutureExt, join_all};
 
 use self::votes::{GONE, HELD, Verdict, Votes};
 use super::*;
@@ -22,7 +22,8 @@ use crate::base::clock::WallClock;
 /// A mistake in the set-up shows in a master's first answer, so that is worth waiting for.
 const STRAGGLER_WAIT_AT_CONNECT: Duration = Duration::from_millis(250);
 
-/// It is cheap to clone, for the rounds that follow a first.
+/// The masters of a Redlock. Its requests are those of [`Store`], which says what each does. It is cheap to clone, for the
+/// rounds that follow a first.
 #[derive(Clone)]
 pub(crate) struct Quorum(Arc<Shared>);
 
@@ -43,10 +44,8 @@ impl Quorum {
     fn ask(&self, key: &Key, step: &Step, lease: Option<Duration>) -> Votes {
         Votes::new(self, |master| master.send(key, step, lease))
     }
-}
 
-impl Store for Quorum {
-    fn capabilities(&self) -> Capabilities {
+    pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities {
             queue_order: Err("fair and priority need one queue, and Redlock has none across its masters"),
             semaphores: Err("a semaphore is not safe on Redlock: 2 permits on 3 masters would admit 3 holders"),
@@ -56,11 +55,11 @@ impl Store for Quorum {
         }
     }
 
-    fn masters(&self) -> &[Arc<dyn Master>] {
+    pub(super) fn masters(&self) -> &[Arc<dyn Master>] {
         &self.0.masters
     }
 
-    fn connect(&self) -> Pending<()> {
+    pub(super) fn connect(&self) -> Pending<()> {
         let mut votes = Votes::new(self, |master| master.connect());
         votes.straggler_wait = STRAGGLER_WAIT_AT_CONNECT;
         let rule = |votes: &Votes| match votes.errors().find(|error| !error.is_transient()) {
@@ -70,11 +69,11 @@ impl Store for Quorum {
         votes.decide(rule).boxed()
     }
 
-    fn acquire(&self, key: &Key, request: Acquire) -> Pending<Attempted> {
+    pub(super) fn acquire(&self, key: &Key, request: Acquire) -> Pending<Attempted> {
         grant::acquire(self, key, request).map_ok(|acquired| Attempted { acquired, left_backlog: None }).boxed()
     }
 
-    fn renew(&self, key: &Key, request: Renew, lease: Duration) -> Pending<Renewal> {
+    pub(super) fn renew(&self, key: &Key, request: Renew, lease: Duration) -> Pending<Renewal> {
         let mut votes = self.ask(key, &Step::Renew(request), Some(lease));
         async move {
             let found = votes.count_until(held_by_most).await?;
@@ -88,41 +87,36 @@ impl Store for Quorum {
         .boxed()
     }
 
-    /// Its masters have no grace. A copy is [restored](restore) only once a majority has confirmed the hold.
-    fn reclaim(&self, key: &Key, Restore { hold, ttl, .. }: Restore, lease: Duration) -> Pending<Renewal> {
-        self.renew(key, Renew { kind: hold.role.kind, token: hold.token, ttl }, lease)
-    }
-
-    fn transfer(&self, key: &Key, request: Transfer) -> Pending<Found> {
+    pub(super) fn transfer(&self, key: &Key, request: Transfer) -> Pending<Found> {
         let lease = Some(request.ttl);
         self.ask(key, &Step::Transfer(request), lease).decide(held_by_most).boxed()
     }
 
-    fn release(&self, key: &Key, request: Release, lease: Duration, earlier: Tries) -> Pending<Found> {
+    pub(super) fn release(&self, key: &Key, request: Release, lease: Duration, earlier: Tries) -> Pending<Found> {
         let mut votes = self.ask(key, &Step::Release(request), Some(lease));
         votes.earlier = earlier;
         votes.decide(released).boxed()
     }
 
-    fn inspect(&self, key: &Key, max: usize) -> Pending<Listing> {
+    pub(super) fn inspect(&self, key: &Key, max: usize) -> Pending<Listing> {
         self.ask(key, &Step::Inspect(max), None)
             .decide(|votes| votes.once_most_answer(|| listing::merge(votes)))
             .boxed()
     }
 
     /// Waiters here are in order of their own clocks, so no place is reserved.
-    fn report(&self, key: &Key, request: Report) -> Pending<Reported> {
+    pub(super) fn report(&self, key: &Key, request: Report) -> Pending<Reported> {
         let owner = |votes: &Votes| votes.iter().find_map(|vote| vote.reply.clone().reported().ok()?.owner);
         self.ask(key, &Step::Report(Report { reserve: None, ..request }), Some(request.lease))
             .decide(move |votes| votes.once_most_answer(|| Reported { first_place: None, owner: owner(votes) }))
             .boxed()
     }
 
-    fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored> {
+    pub(super) fn monitor(&self, key: &Key, request: Monitor) -> Pending<Monitored> {
         self.ask(key, &Step::Monitor(request), None).decide(|votes| votes.once_most_answer(|| monitored(votes))).boxed()
     }
 
-    fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {
+    pub(super) fn scan(&self, prefix: &str, pattern: &str) -> Pending<Vec<String>> {
         let each = join_all(self.masters().iter().map(|master| master.scan(prefix, pattern)));
         async move {
             let scans = each.await;
@@ -135,30 +129,16 @@ impl Store for Quorum {
         .boxed()
     }
 
-    fn health(&self) -> BoxFuture<'_, Health> {
-        let judge = |each: Vec<Vec<Checked>>| {
-            let mut masters: Vec<_> = each.into_iter().flatten().collect();
-            let is_trusted = |master: &Checked| master.uptime.is_some_and(|uptime| uptime >= self.0.max_ttl);
-            let grants = masters.iter().all(Checked::is_up)
-                || masters.iter().filter(|master| is_trusted(master)).count() > masters.len() / 2;
-            for young in masters.iter_mut().filter(|master| !is_trusted(master)) {
-                young.degrade("is not known to have been up for max_ttl, so its vote counts only if all masters agree");
-            }
-            Health::of(masters, grants)
-        };
-        join_all(self.masters().iter().map(|master| master.check())).map(judge).boxed()
-    }
-
-    fn liveness(&self, _: Topic<'_>) -> Pending<Option<Subscriber>> {
-        future::ok(None).boxed()
-    }
-
-    fn look_ahead(&self, _: &Key) -> Pending<()> {
-        future::ok(()).boxed()
-    }
-
-    fn records(&self) -> Option<RecordStore<'_>> {
-        None
+    pub(super) async fn health(&self) -> Health {
+        let each = join_all(self.masters().iter().map(|master| master.check())).await;
+        let mut masters: Vec<_> = each.into_iter().flatten().collect();
+        let is_trusted = |master: &Checked| master.uptime.is_some_and(|uptime| uptime >= self.0.max_ttl);
+        let grants = masters.iter().all(Checked::is_up)
+            || masters.iter().filter(|master| is_trusted(master)).count() > masters.len() / 2;
+        for young in masters.iter_mut().filter(|master| !is_trusted(master)) {
+            young.degrade("is not known to have been up for max_ttl, so its vote counts only if all masters agree");
+        }
+        Health::of(masters, grants)
     }
 }
 

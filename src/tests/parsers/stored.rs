@@ -8,13 +8,14 @@ use http::{HeaderMap, HeaderValue};
 use redis::Value;
 
 use super::text;
+use crate::recipes::record::Record;
+use crate::recipes::record::steps::{read_record, write_head};
 use crate::recipes::tower::key;
 use crate::recipes::tower::stored::Stored;
 use crate::recipes::{Commit, read_commit};
 use crate::recipes::{Reservation, Value as _, sale_replies};
 use crate::store::redis::protocol::{hold, reply};
-use crate::store::redis::records::{read_record, write_head};
-use crate::store::{Acquired, Busy, Found, Grant, Hold, HoldInfo, Listing, Message, Record, Role, Token};
+use crate::store::{Acquired, Busy, Found, Grant, Hold, HoldInfo, Listing, Message, Role, Token};
 
 pub(super) fn hold(input: &[u8]) -> bool {
     hold::parse(&text(input)).inspect(|hold| assert_hold_reads_back(hold.token, &hold.role)).is_some()

@@ -1,6 +1,6 @@
 //! Compares the clocks of all servers, between which leases move in a failover or with a slot.
 
-use redlatch::diagnosis::Diagnosis;
+use redlatch::command::Diagnosis;
 
 use super::Finding;
 

@@ -66,7 +66,7 @@ impl Finding {
 /// Exits with the code of the first failure.
 pub async fn examine(connection: &Connection) -> Outcome {
     let client = connection.builder()?.connect_lazy()?;
-    let masters = client.diagnose().await;
+    let masters = redlatch::command::diagnose(&client).await;
     let mut sections: Vec<_> =
         masters.iter().map(|master| (master.address.as_str(), server::judge(master, connection))).collect();
     if connection.is_redlock() {

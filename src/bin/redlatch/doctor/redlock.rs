@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use redlatch::diagnosis::Diagnosis;
+use redlatch::command::Diagnosis;
 
 use super::Finding;
 use crate::{duration, exit};

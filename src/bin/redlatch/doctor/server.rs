@@ -1,6 +1,6 @@
 //! The checks of one master.
 
-use redlatch::diagnosis::{Diagnosis, Facts};
+use redlatch::command::{Diagnosis, Facts};
 use redlatch::{Error, ErrorKind};
 
 use super::Finding;

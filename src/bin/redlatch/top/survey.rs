@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use redlatch::diagnosis::Discovered;
+use redlatch::command::Discovered;
 use redlatch::inspect::{Deadlock, Status};
 use redlatch::{Client, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
@@ -71,7 +71,7 @@ impl Survey {
         let is_traceable = |lock: &&Status| lock.waiters.iter().any(|waiter| waiter.party.is_some());
         let traceable: BTreeSet<_> =
             locks.iter().filter(is_traceable).take(MAX_NEW).map(|lock| lock.name.clone()).collect();
-        let deadlocks = self.client.deadlocks_among(traceable.clone()).await?;
+        let deadlocks = redlatch::command::deadlocks_among(&self.client, traceable.clone()).await?;
         locks.truncate(self.rows);
         self.watched = locks.iter().map(|lock| lock.name.clone()).chain(traceable).collect();
         Ok(View { locks, deadlocks, is_complete: self.is_complete })
@@ -80,7 +80,7 @@ impl Survey {
     async fn scan(&mut self, until: Instant) -> Result<BTreeSet<String>> {
         let mut pages = self.pages.take().unwrap_or_else(|| {
             self.failures = 0;
-            self.client.discover(&self.pattern)
+            redlatch::command::discover(&self.client, &self.pattern)
         });
         let (mut queued, mut others) = (BTreeSet::new(), BTreeSet::new());
         loop {

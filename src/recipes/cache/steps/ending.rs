@@ -10,7 +10,7 @@ use crate::base::encoding::millis_up;
 use crate::recipes::cache::stored::{Failures, Field, MAX_INLINE_BODY, Stamps, StoredValue};
 use crate::recipes::claims::{Storable, store_script};
 use crate::store::memory::Server;
-use crate::store::memory::records::{entry, holder, is_guard};
+use crate::store::memory::records::{Entry, entry, holder, is_guard};
 use crate::store::redis::protocol::call::Call;
 use crate::store::redis::protocol::script::Script;
 use crate::store::{GuardId, RecordKey};
@@ -91,8 +91,7 @@ impl Storable for LoadRecord {
         let (now_ms, id) = (memory::now_ms(server), worker.fence.get());
         let (_, fresh_ms, kept_ms) = self.ending.terms();
         let record = entry(server, key);
-        let mut versions: Versions =
-            record.custom.take().and_then(|custom| custom.downcast().ok()).map_or_else(Versions::default, |it| *it);
+        let mut versions: Versions = record.take().unwrap_or_default();
         if matches!(self.ending, Ending::Replacement(_)) {
             versions.0.clear();
         }
@@ -113,8 +112,7 @@ impl Storable for LoadRecord {
             version.kept_until_ms = version.kept_until_ms.max(now_ms + kept_ms);
         }
         let deadline_ms = versions.0.values().map(|version| version.kept_until_ms).max().unwrap_or_default();
-        record.deadline = Duration::from_millis(deadline_ms);
-        record.custom = Some(Box::new(versions));
+        *record = Entry::new(versions, Duration::from_millis(deadline_ms));
         if matches!(self.ending, Ending::Replacement(_)) {
             server.recall_copies(key);
         }

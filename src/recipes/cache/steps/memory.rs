@@ -1,6 +1,5 @@
 //! The cache's records in a store in memory.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 
 use crate::recipes::cache::stored::{Failures, Seen, Snapshot, StampId, StoredValue};
@@ -26,16 +25,12 @@ pub(super) fn now_ms(server: &Server) -> u64 {
     server.now().as_millis() as u64
 }
 
-fn custom<'a, Record: Any>(server: &'a mut Server, key: &RecordKey) -> Option<&'a Record> {
-    entry(server, key).custom.as_ref()?.downcast_ref()
-}
-
 pub(super) fn version(server: &mut Server, key: &RecordKey, number: u32) -> Version {
-    custom::<Versions>(server, key).and_then(|versions| versions.0.get(&number).cloned()).unwrap_or_default()
+    entry(server, key).get::<Versions>().and_then(|versions| versions.0.get(&number).cloned()).unwrap_or_default()
 }
 
 pub(super) fn stamp_id(server: &mut Server, key: &RecordKey) -> Option<StampId> {
-    custom(server, key).copied()
+    entry(server, key).get().copied()
 }
 
 pub(super) fn is_overtaken(server: &mut Server, key: &RecordKey) -> bool {

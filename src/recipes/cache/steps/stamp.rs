@@ -73,7 +73,7 @@ impl RecordStep for StampStep {
         let now = server.now();
         let (id, new_id) = (memory::stamp_id(server, key), StampId::new(now.as_micros(), self.random));
         let record = entry(server, key);
-        let stamp = |id: StampId, deadline| Entry { custom: Some(Box::new(id)), deadline, ..Entry::default() };
+        let stamp = |id: StampId, deadline| Entry::new(id, deadline);
         match self.action {
             StampAction::Keep(life) if record.deadline < now + life => {
                 *record = stamp(id.unwrap_or(new_id), now + 2 * life)

@@ -16,7 +16,7 @@ use crate::store::redis::protocol::script::Script;
 use crate::store::redis::protocol::{hold, reply};
 use crate::store::redis::records::call;
 use crate::store::redis::{Redis, Request, ScriptReply};
-use crate::store::{Acquire, Acquired, Hold, IfBusy, Pending, RecordKey, RecordStep, Reply, Step, Token};
+use crate::store::{Acquire, Acquired, Hold, IfBusy, Pending, RecordKey, RecordStep, Reply, Step, Token, Written};
 
 /// The script for one recipe's records. It is given the recipe's file for new keys, and its files for keys in use.
 macro_rules! get_or_claim_script {
@@ -71,8 +71,6 @@ pub(crate) struct Answer<Found> {
     pub(crate) outcome: Outcome<Found>,
     /// The request that was answered left no sooner than this.
     pub(crate) sent: Instant,
-    /// An earlier copy of the request may have run too, or may yet.
-    pub(crate) resent: bool,
 }
 
 pub(crate) enum Outcome<Found> {
@@ -81,7 +79,7 @@ pub(crate) enum Outcome<Found> {
 }
 
 impl<Record: Claimable + 'static> RecordStep for GetOrClaim<'_, Record> {
-    type Reply = Answer<Record::Found>;
+    type Reply = Written<Answer<Record::Found>>;
 
     fn on_redis(&self, redis: &Redis, key: &RecordKey) -> Pending<Self::Reply> {
         let (name, ttl) = match self.takes_lock {
@@ -108,14 +106,14 @@ impl<Record: Claimable + 'static> RecordStep for GetOrClaim<'_, Record> {
             } else {
                 Outcome::Found(Record::read_found(value).ok_or_else(|| RecordKey::unreadable_named(&name))?)
             };
-            Ok(Answer { outcome, sent: left_backlog.unwrap_or(asked), resent })
+            Ok(Written { outcome: Answer { outcome, sent: left_backlog.unwrap_or(asked) }, resent })
         })
     }
 
     fn in_memory(&self, server: &mut Server, key: &RecordKey) -> Result<Self::Reply> {
         let outcome =
             self.record.claim_in_memory(server, key, self.hold.token, |server| self.lock_in_memory(server, key));
-        Ok(Answer { outcome, sent: Instant::now(), resent: false })
+        Ok(Written { outcome: Answer { outcome, sent: Instant::now() }, resent: false })
     }
 }
 

@@ -6,12 +6,13 @@ use redis::Value;
 
 use crate::base::fence::Fence;
 use crate::recipes::claims::{Claimable, Outcome, get_or_claim_script};
+use crate::recipes::record::steps::{MemoryRecord, read_snapshot, snapshot_in_memory, write_head};
+use crate::recipes::record::{Fingerprint, Read, Record};
 use crate::store::memory::Server;
-use crate::store::memory::records::{Entry, entry, snapshot};
 use crate::store::redis::protocol::call::Call;
 use crate::store::redis::protocol::script::Script;
-use crate::store::redis::records::{MAX_SHARED_RESULT, read_snapshot, write_head};
-use crate::store::{Fingerprint, Read, Record, RecordKey, Token};
+use crate::store::redis::records::MAX_SHARED_RESULT;
+use crate::store::{RecordKey, Token};
 
 static SCRIPT: Script = get_or_claim_script!(
     "idempotent/claim";
@@ -60,18 +61,15 @@ impl Claimable for ClaimRecord {
         token: Token,
         take_lock: impl FnOnce(&mut Server) -> Option<Fence>,
     ) -> Outcome<Read> {
-        let claimant = match entry(server, key) {
-            Entry { record: None, .. } => Some((token, false)),
-            Entry { claimant: Some(own), .. } if own.0 == token => Some(*own),
-            Entry { record: Some(record), .. } => {
-                (self.replaces_interrupted && *record == self.record()).then_some((token, true))
-            }
+        let claimant = match MemoryRecord::at(server, key) {
+            None => Some((token, false)),
+            Some(MemoryRecord { claimant: Some(own), .. }) if own.0 == token => Some(*own),
+            Some(other) => (self.replaces_interrupted && other.record == self.record()).then_some((token, true)),
         };
         let Some(fence) = claimant.and_then(|_| take_lock(server)) else {
-            return Outcome::Found(Read::Whole(snapshot(server, key)));
+            return Outcome::Found(Read::Whole(snapshot_in_memory(server, key)));
         };
-        let deadline = server.now() + self.keep_for;
-        *entry(server, key) = Entry { record: Some(self.record()), claimant, deadline, ..Entry::default() };
+        MemoryRecord { claimant, ..MemoryRecord::new(self.record()) }.put(server, key, self.keep_for);
         Outcome::Claimed(fence)
     }
 }

@@ -1,6 +1,7 @@
 //! Removes a claim whose work never began, or had no effect.
 
 use crate::base::error::Result;
+use crate::recipes::record::steps::MemoryRecord;
 use crate::store::memory::Server;
 use crate::store::memory::records::{Entry, entry};
 use crate::store::redis::protocol::script::{Script, lua};
@@ -28,7 +29,7 @@ impl RecordStep for GiveBack {
     /// A request in memory runs at once, so none is ever late.
     fn in_memory(&self, server: &mut Server, key: &RecordKey) -> Result<()> {
         let entry = entry(server, key);
-        if entry.claimant == Some((self.token, false)) {
+        if entry.get::<MemoryRecord>().is_some_and(|kept| kept.claimant == Some((self.token, false))) {
             *entry = Entry::default();
         }
         Ok(())

@@ -6,13 +6,15 @@ use bytes::Bytes;
 
 use crate::base::error::Result;
 use crate::recipes::claims::{Storable, store_script};
+use crate::recipes::record::Record;
+use crate::recipes::record::steps::{MemoryRecord, write_head};
 use crate::store::memory::Server;
-use crate::store::memory::records::{entry, holder, store};
+use crate::store::memory::records::holder;
 use crate::store::redis::protocol::call::Call;
 use crate::store::redis::protocol::script::Script;
-use crate::store::redis::records::{MAX_SHARED_RESULT, call, found, write_head};
+use crate::store::redis::records::{MAX_SHARED_RESULT, call, found};
 use crate::store::redis::{Rank, Redis, Request};
-use crate::store::{GuardId, Pending, Record, RecordKey, RecordStep};
+use crate::store::{GuardId, Pending, RecordKey, RecordStep};
 
 static SCRIPT: Script =
     store_script!("recipes/lib/touch", "recipes/lib/compact", "idempotent/marks", "idempotent/store");
@@ -52,13 +54,15 @@ impl Storable for ResultRecord {
 
     fn store_in_memory(&self, server: &mut Server, key: &RecordKey, worker: GuardId) -> bool {
         let has_later_holder = holder(server, key).is_some_and(|holder| holder.fence > worker.fence);
-        let entry = entry(server, key);
-        let has_the_claim = entry.claimant.is_some_and(|(token, _)| token == worker.token);
-        match &entry.record {
+        let kept = MemoryRecord::at(server, key);
+        let has_the_claim =
+            kept.as_ref().and_then(|kept| kept.claimant).is_some_and(|(token, _)| token == worker.token);
+        match kept.map(|kept| &kept.record) {
             Some(result @ Record::Submitted { .. }) => *result == self.record,
             _ if has_later_holder && !has_the_claim => false,
             _ => {
-                store(server, key, self.record.clone(), self.keep_for);
+                MemoryRecord::new(self.record.clone()).put(server, key, self.keep_for);
+                server.announce(key);
                 true
             }
         }

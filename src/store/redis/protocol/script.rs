@@ -127,10 +127,6 @@ pub(crate) static LOCK: Script = Script::granting_locks(concat!(
     lua!("lock/batch"),
 ));
 
-/// Finds which of the lock script's commands are denied.
-#[cfg(feature = "cli")]
-pub(crate) static TRY_COMMANDS: Script = Script::new(lua!("try_commands"));
-
 /// Says which server ran it.
 pub(crate) static IDENTIFY: Script = Script::new(lua!("identify"));
 

@@ -21,7 +21,10 @@ use super::router::Transport;
 use super::url::moved_to;
 use super::{failure, listener};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::store::redis::protocol::script::TRY_COMMANDS;
+use crate::store::redis::protocol::script::{Script, lua};
+
+/// Finds which of the lock script's commands are denied.
+static TRY_COMMANDS: Script = Script::new(lua!("try_commands"));
 
 /// One master, and what it said about itself or why it is of no use.
 #[derive(Clone, Debug)]
@@ -204,7 +207,8 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use crate::store::redis::protocol::script::{LOCK, TRY_COMMANDS};
+    use super::TRY_COMMANDS;
+    use crate::store::redis::protocol::script::LOCK;
 
     #[test]
     fn every_command_that_locks_need_is_tried() {

@@ -11,7 +11,7 @@ mod batch;
 mod byte_count;
 mod cluster;
 #[cfg(feature = "cli")]
-mod diagnosis;
+pub(crate) mod diagnosis;
 mod dial;
 mod driver;
 mod failure;
@@ -41,8 +41,6 @@ mod url;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(feature = "cli")]
-pub use self::diagnosis::{Diagnosis, Facts};
 pub(crate) use self::dial::Origin;
 #[cfg(not(feature = "tls"))]
 pub(crate) use self::no_tls::Certificates;

@@ -1,14 +1,12 @@
 //! Tells from the names of keys which locks and records exist, for the command.
 
-use std::sync::Arc;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 
-use futures_util::stream::{StreamExt, TryStreamExt};
-
-use super::protocol::keys::scan_pattern;
-use super::transport::Transport;
+use crate::base::error::Result;
 use crate::base::limits::RESERVED;
-use crate::store::Discoveries;
 use crate::store::memory::glob;
+use crate::store::redis::Redis;
+use crate::store::redis::protocol::keys::scan_pattern;
 
 /// What one key stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,8 +38,9 @@ impl Discovered {
 }
 
 /// Only the prefix is matched by the server, since a name stands at another place in each kind of key.
-pub(super) fn pages(transport: &Arc<Transport>, prefix: &str, pattern: &str) -> Discoveries {
-    let (pages, prefix, pattern) = (transport.scan(scan_pattern(prefix, "*")), prefix.to_owned(), pattern.to_owned());
+pub(super) fn pages(redis: &Redis, prefix: &str, pattern: &str) -> BoxStream<'static, Result<Vec<Discovered>>> {
+    let (pages, prefix, pattern) =
+        (redis.transport.scan(scan_pattern(prefix, "*")), prefix.to_owned(), pattern.to_owned());
     let read = move |keys: Vec<String>| {
         let found = keys.iter().filter_map(|key| Discovered::of(key.strip_prefix(&prefix)?));
         let matches = |found: &Discovered| {

@@ -1,30 +1,19 @@
 //! The recipes' records in Redis. Each recipe has its own steps, and these are the parts that they share.
 //!
-//! A record is a hash, whose field `head` describes its field `body`. It has a helper key in its lock's slot, and a
-//! channel of the same name.
-
-mod snapshot;
+//! A record has a helper key in its lock's slot, and a channel of the same name.
 
 use std::time::Duration;
 
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::snapshot::read_record;
-pub(crate) use self::snapshot::{read_holder, read_snapshot, write_head};
 use super::Redis;
 use super::protocol::call::Call;
 use super::protocol::keys::Keys;
-use super::protocol::reply;
-use super::protocol::script::{Script, lazy, lock_reader, lua, on_a_lock, with_copies};
+use super::protocol::script::{Script, lua};
 use super::protocol::slot::Slot;
+use super::protocol::{hold, reply};
 use super::transport::{Lane, Rank, Reply, Request, Sharding};
 use crate::base::error::Result;
-use crate::store::{FIRST_READ_BYTES, Found, GuardId, Pending, Read, RecordKey, ServerId, extra_time_for};
+use crate::store::{FIRST_READ_BYTES, Found, GuardId, HoldInfo, Pending, RecordKey, ServerId, extra_time_for};
 
-static READ: Script = Script::knowing_server(concat!(
-    on_a_lock!(),
-    lua!("lock/lib/clock", "lock/lib/hold", "lock/lib/master"),
-    lua!("recipes/lib/compact", "recipes/lib/snapshot", "recipes/read"),
-));
 pub(super) static ANNOUNCE: Script = Script::new(lua!("recipes/lib/announce", "recipes/elected"));
 
 /// A larger result has a script call to itself, so that a server which refuses it refuses no other.
@@ -42,6 +31,11 @@ pub(crate) fn call(script: &'static Script, key: &RecordKey) -> Call {
 
 pub(crate) fn as_holder(call: Call, guard: GuardId) -> Call {
     call.arg_with(|out| guard.token.write(out)).number(guard.fence.get())
+}
+
+/// The hold in the value of a mutex.
+pub(crate) fn read_holder(lock: &str) -> Option<HoldInfo> {
+    hold::parse(lock.splitn(3, ' ').nth(2)?)
 }
 
 pub(crate) fn found(reply: Reply) -> Result<Found> {
@@ -86,13 +80,6 @@ pub(crate) fn kept_for(call: Call, keep_for: Option<Duration>) -> Call {
 }
 
 impl Redis {
-    pub(in crate::store) fn read_record(&self, key: &RecordKey, max_bytes: usize) -> Pending<Read> {
-        let (call, key) = (call(&READ, key).number(max_bytes), key.clone());
-        self.send_read(call, max_bytes, move |reply| {
-            read_snapshot(reply.value, max_bytes).ok_or_else(|| key.unreadable())
-        })
-    }
-
     pub(in crate::store) fn server_of(&self, key: &RecordKey) -> ServerId {
         self.transport.server_of(Keys::of(&key.lock).slot())
     }
