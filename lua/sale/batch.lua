@@ -49,12 +49,16 @@ end
 if has_expired() then
   sweep(SWEPT_BY_A_BATCH)
 end
-local replies, must_write, writes_before = {}, false, #writes
+local replies, reports_a_change, must_write, writes_before = {}, {}, false, #writes
 for step = 1, STEP_COUNT do
   local call, lines = calls[ARGV[3 + step]], parse_lines(ARGV[LINES + step])
-  replies[step] = lines.unknown and 'unknown_item ' .. lines.unknown
-    or call.run(call, ARGV[IDS + step], ARGV[SECOND_FIELDS + step], lines)
-  must_write = must_write or REPORTS_A_CHANGE[replies[step]]
+  if lines.unknown then
+    replies[step] = 'unknown_item ' .. lines.unknown
+  else
+    local reply, is_recorded = call.run(call, ARGV[IDS + step], ARGV[SECOND_FIELDS + step], lines)
+    replies[step], reports_a_change[step] = reply, is_recorded or REPORTS_A_CHANGE[reply]
+    must_write = must_write or reports_a_change[step]
+  end
 end
 if #writes > writes_before then
   count_change()
@@ -64,6 +68,6 @@ save(must_write)
 local before = items[''] and available(items['']) <= 0 and not has_expired() and '!' or ''
 local after = must_write and stamp()
 for step = 1, STEP_COUNT do
-  replies[step] = REPORTS_A_CHANGE[replies[step]] and before .. replies[step] .. after or before .. replies[step]
+  replies[step] = reports_a_change[step] and before .. replies[step] .. after or before .. replies[step]
 end
 return table.concat(replies, '\n')

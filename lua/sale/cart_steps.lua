@@ -4,6 +4,7 @@
 -- and one that asks for units may give these, which record nothing except in confirm_late:
 --   not_open | closed | over_limit | sold_out
 --   again      it would be one of the last two, but expired carts have yet to be swept
+-- A step that has recorded such a refusal gives true as a second value.
 
 local steps = {}
 local STATES = { r = 'reserved', s = 'confirmed', c = 'cancelled', e = 'expired', x = 'expired', o = 'taken_out' }
@@ -124,7 +125,7 @@ local function confirm(call, id, paid_for, takes_expired)
       if refusal ~= 'again' then
         set_state(cart, 'x')
       end
-      return refusal
+      return refusal, refusal ~= 'again'
     end
     count_for_buyer(cart.buyer, lines, 1)
     sell(cart, lines)

@@ -25,8 +25,8 @@ impl Adoption {
     }
 
     /// The hold that the step is to store.
-    pub(crate) fn hold(&self) -> Hold {
-        self.0.hold(None)
+    pub(crate) fn to_hold(&self) -> Hold {
+        self.0.to_hold(None)
     }
 
     /// The step has granted the lock, in answer to a request that was sent no sooner than `sent`. From now on the hold is

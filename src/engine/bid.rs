@@ -57,7 +57,7 @@ impl Bid {
     pub(super) fn begin_request(&mut self) -> (Hold, bool) {
         self.attempts.begin(&mut self.token);
         let is_first = !std::mem::replace(&mut self.token.sent, true);
-        (self.token.hold(self.liveness.grace()), is_first)
+        (self.token.to_hold(self.liveness.grace()), is_first)
     }
 
     /// The last request was refused, and the waiter will ask again.

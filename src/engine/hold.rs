@@ -245,7 +245,7 @@ impl ActiveHold {
         let role = self.present_spec(state).role.clone();
         let fence = state.validity.fence;
         let grant = Grant { fence, fence_count: self.last_fence.get().saturating_sub(fence.get()) as u32 + 1 };
-        Restore { hold: Hold { token: self.token, role, grace: None }, ttl, grant }
+        Restore { hold: Hold { token: self.token, role, disconnect_grace: None }, ttl, grant }
     }
 
     pub(super) fn on_renewal(self: &Arc<Self>, asked: Confirmed, reply: Result<Renewal>) {

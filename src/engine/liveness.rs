@@ -32,12 +32,12 @@ impl Proof {
 
 impl Liveness {
     pub(super) fn is_asked_for(spec: &Spec) -> bool {
-        spec.options.grace.is_some()
+        spec.options.disconnect_grace.is_some()
     }
 
     /// Gives the default if the spec does not ask for more, or the store cannot tell who is subscribed.
     pub(super) async fn establish(core: &Core, spec: &Spec) -> Result<Self> {
-        let Some(grace) = spec.options.grace else {
+        let Some(grace) = spec.options.disconnect_grace else {
             return Ok(Self::default());
         };
         let subscribing = core.store.liveness(Topic::Client(core.id, &spec.key, &core.inboxes.handler()));

@@ -47,13 +47,13 @@ impl Monitor {
             is_wanted: watch::Sender::new(false),
             changed: Notify::new(),
         });
-        let mut asker = Asker {
+        let mut requester = Requester {
             inbox: core.inboxes.open(token.serial, &spec.key, spec.role.owner_hash()),
             subscriber: core.store.subscribe(Topic::Client(core.id, &spec.key, &core.inboxes.handler())),
             monitor: monitor.clone(),
         };
-        let first = asker.ask();
-        core.spawn(asker.run(first));
+        let first = requester.ask();
+        core.spawn(requester.run(first));
         monitor
     }
 
@@ -122,13 +122,13 @@ struct Question {
 }
 
 /// The monitor's task.
-struct Asker {
+struct Requester {
     monitor: Arc<Monitor>,
     inbox: Inbox,
     subscriber: Subscriber,
 }
 
-impl Asker {
+impl Requester {
     fn lease(&self) -> Duration {
         self.monitor.spec.waiter_lease(&self.monitor.core)
     }

@@ -229,7 +229,7 @@ impl RawGuard {
         }
     }
 
-    /// Ends the leases and queues the release before it returns.
+    /// Ends the guard's `Lease`s and queues the release before it returns.
     pub(crate) fn release(mut self) -> impl Future<Output = Result<()>> + Send + 'static {
         let (ended, spec) = (self.end(), self.spec().clone());
         async move {
@@ -247,7 +247,7 @@ impl RawGuard {
         }
     }
 
-    /// The leases end first, so that they say "not held" before anyone else can hold.
+    /// The guard's `Lease`s end first, so that they say "not held" before anyone else can hold.
     fn end(&mut self) -> Result<Ended, LossReason> {
         let Some(token) = self.token.take() else {
             return Ok(Ended::PassedOn);
@@ -270,7 +270,7 @@ impl RawGuard {
         let is_unreported = !state.is_over;
         if let Fate::Release(..) = fate {
             self.hold.stop(&mut state);
-            // A lease may keep the hold, which must not keep the queue.
+            // A `Lease` may keep the hold, which must not keep the queue.
             state.loss_observer = None;
         }
         drop(state);
@@ -363,7 +363,7 @@ impl RawGuard {
         }
     }
 
-    /// Ends the leases and the renewal, but leaves the hold in the store.
+    /// Ends the guard's `Lease`s and the renewal, but leaves the hold in the store.
     pub(super) fn into_transferable(mut self) -> Result<Transferable> {
         let mut state = self.hold.state.lock();
         let left = self.validity.end(LossReason::Released);

@@ -12,11 +12,11 @@ use crate::store::{self, Token};
 
 struct HoldsForStore(Weak<Holds>);
 
-pub(super) fn for_store(holds: &Arc<Holds>) -> Arc<dyn store::Holds> {
+pub(super) fn for_store(holds: &Arc<Holds>) -> Arc<dyn store::ClientHolds> {
     Arc::new(HoldsForStore(Arc::downgrade(holds)))
 }
 
-impl store::Holds for HoldsForStore {
+impl store::ClientHolds for HoldsForStore {
     fn any(&self) -> bool {
         self.0.upgrade().is_some_and(|holds| !holds.is_empty())
     }

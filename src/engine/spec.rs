@@ -20,7 +20,7 @@ pub(crate) struct Options {
     /// It joins the queue at the front, so that the newest waiter is served first.
     pub(crate) newest_first: bool,
     /// How long a hold outlasts its client's connection.
-    pub(crate) grace: Option<Duration>,
+    pub(crate) disconnect_grace: Option<Duration>,
     /// For how long the client keeps the lock after a release.
     pub(crate) retain: Option<Duration>,
     /// It is meant to be waited for and held without end, so neither is worth a warning.
@@ -40,7 +40,7 @@ impl Default for Options {
             fair: false,
             priority: 0,
             newest_first: false,
-            grace: None,
+            disconnect_grace: None,
             retain: None,
             is_long_lived: false,
             is_expendable: false,
@@ -140,7 +140,7 @@ fn check_options(options: &Options, max_ttl: Option<Duration>) -> Result<()> {
             return Err(Error::invalid(format!("min_hold must be within max_hold, {}", limits::in_words(max))));
         }
     }
-    if let Some(grace) = options.grace {
+    if let Some(grace) = options.disconnect_grace {
         limits::check_span("the grace of release_on_disconnect", grace, limits::GRACE)?;
         if !options.renew {
             return Err(Error::invalid("release_on_disconnect needs renewal, so it cannot go with renew(false)"));

@@ -33,9 +33,9 @@ impl TokenGuard {
         self.work.core()
     }
 
-    /// The hold that this token asks for. With a `grace`, it outlasts its client's connection for only so long.
-    pub(super) fn hold(&self, grace: Option<Duration>) -> Hold {
-        Hold { token: self.id, role: self.spec.role.clone(), grace }
+    /// The hold that this token asks for. With a `disconnect_grace`, it outlasts its client's connection for only so long.
+    pub(super) fn to_hold(&self, disconnect_grace: Option<Duration>) -> Hold {
+        Hold { token: self.id, role: self.spec.role.clone(), disconnect_grace }
     }
 
     /// The request is queued before this returns.
@@ -47,8 +47,8 @@ impl TokenGuard {
         Some(self.send(match rest.filter(|rest| !rest.is_zero()) {
             // The hold moves to a token that nobody has, so that a late renewal cannot prolong it.
             Some(ttl) => {
-                let to = Hold { token: self.core().new_token(), ..self.hold(None) };
-                Release::Park(Transfer { from: self.id, max_fence: None, to, ttl, is_resumption: false })
+                let to = Hold { token: self.core().new_token(), ..self.to_hold(None) };
+                Release::Linger(Transfer { from: self.id, max_fence: None, to, ttl, is_resumption: false })
             }
             None => Release::Token(self.spec.role.kind, self.id),
         }))

@@ -57,7 +57,7 @@ impl Move {
         let max_fence = core.capabilities.atomic.then_some(self.fence);
         let is_resumption = self.held_until.is_none();
         let request =
-            Transfer { from: self.from.id, max_fence, to: self.to.hold(liveness.grace()), ttl, is_resumption };
+            Transfer { from: self.from.id, max_fence, to: self.to.to_hold(liveness.grace()), ttl, is_resumption };
         let mut sent = Instant::now();
         let send = || {
             sent = Instant::now();

@@ -141,7 +141,7 @@ impl<K: Kind> Lock<K> {
     /// Where Redis cannot tell who is subscribed (Redlock, pools, proxies,
     /// clusters before 7.0, or without pub/sub rights) the TTL applies as usual.
     pub fn release_on_disconnect(mut self, grace: Duration) -> Self {
-        self.options.grace = Some(grace);
+        self.options.disconnect_grace = Some(grace);
         self
     }
 

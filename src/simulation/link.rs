@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Network, Run};
 use crate::store::replicas::{PATIENCE, Replicas};
 use crate::store::{
-    Acquired, ClientId, Found, Holds, Instance, Key, Master, MessageHandler, Pending, RecordKey, RecordStore, Reply,
-    Response, Step, Subscriber, Subscription, Topic,
+    Acquired, ClientHolds, ClientId, Found, Instance, Key, Master, MessageHandler, Pending, RecordKey, RecordStore,
+    Reply, Response, Step, Subscriber, Subscription, Topic,
 };
 use crate::{Error, Result};
 
@@ -58,7 +58,7 @@ struct State {
     instance: Instance,
     /// The run that it last reached, and what it knows of that run's replicas.
     run: Option<(Arc<Run>, Arc<Mutex<Replicas>>)>,
-    holds: Option<Arc<dyn Holds>>,
+    holds: Option<Arc<dyn ClientHolds>>,
     /// When the last request in order arrives, and the last reply.
     last_request: Instant,
     last_reply: Instant,
@@ -326,7 +326,7 @@ impl Master for Link {
         unreachable!("workers use no recipe")
     }
 
-    fn attach(&self, holds: Arc<dyn Holds>) {
+    fn attach(&self, holds: Arc<dyn ClientHolds>) {
         self.state.lock().holds = Some(holds);
     }
 

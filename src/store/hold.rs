@@ -169,7 +169,7 @@ pub(crate) struct Hold {
     pub(crate) token: Token,
     pub(crate) role: Role,
     /// Asks waiters to cut the hold to this long once its client is no longer subscribed.
-    pub(crate) grace: Option<Duration>,
+    pub(crate) disconnect_grace: Option<Duration>,
 }
 
 /// A hold, as it is read back from a store.

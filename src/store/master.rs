@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Checked, Key, Pending, RecordKey, RecordStore, Reply, Step, Subscriber, Token, Topic};
 
 /// What a master may ask of a client's holds, and tell them.
-pub(crate) trait Holds: Send + Sync {
+pub(crate) trait ClientHolds: Send + Sync {
     /// Whether the client holds anything.
     fn any(&self) -> bool;
 
@@ -56,7 +56,7 @@ pub(crate) trait Master: Send + Sync {
         None
     }
 
-    fn attach(&self, holds: Arc<dyn Holds>);
+    fn attach(&self, holds: Arc<dyn ClientHolds>);
 
     fn confirms_grants(&self, _key: &Key) -> bool {
         false

@@ -35,6 +35,8 @@ pub(crate) struct Replicas {
     known: u32,
     /// How many were prompt at the last look.
     prompt: u32,
+    /// How many were still copying at the last look.
+    copying: u32,
     /// Set while the client goes on with only so many.
     reduced_to: Option<u32>,
 }
@@ -44,7 +46,7 @@ impl Replicas {
         let Sighting { online, prompt, caught_up, copying, named } = sighting;
         self.named = named.map_or(self.named, |named| named.saturating_sub(copying));
         self.known = self.known.max(online).max(self.named);
-        self.prompt = prompt;
+        (self.prompt, self.copying) = (prompt, copying);
         self.seen = self.seen.max(prompt);
         // A replica that answers but stays behind would otherwise stop the writes again and again.
         self.reduced_to = self.reduced_to.map(|count| count.max(caught_up)).filter(|&count| count < self.known);
@@ -61,14 +63,15 @@ impl Replicas {
         self.reduced_to = Some(confirming.min(self.needed()));
     }
 
-    /// How many the master is known to have.
+    /// How many the master is known to have. Those that are copying count only while it has no other, and only until they
+    /// leave, since a backup looks the same.
     pub(crate) fn known(self) -> u32 {
-        self.known
+        if self.known == 0 { self.copying } else { self.known }
     }
 
     /// How many of those are not keeping up.
     pub(crate) fn missing(self) -> u32 {
-        self.known - self.prompt.min(self.needed())
+        self.known() - self.prompt.min(self.needed())
     }
 }
 

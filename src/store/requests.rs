@@ -205,7 +205,7 @@ impl Store {
     }
 
     /// Lets the masters reach the client's holds.
-    pub(crate) fn attach(&self, holds: Arc<dyn Holds>) {
+    pub(crate) fn attach(&self, holds: Arc<dyn ClientHolds>) {
         self.masters().iter().for_each(|master| master.attach(holds.clone()));
     }
 

@@ -45,7 +45,7 @@ impl Step {
             }
             Self::Renew(Renew { ttl, .. })
             | Self::Transfer(Transfer { ttl, .. })
-            | Self::Release(Release::Park(Transfer { ttl, .. }))
+            | Self::Release(Release::Linger(Transfer { ttl, .. }))
             | Self::Reclaim(Restore { ttl, .. }) => *ttl += extra,
             _ => {}
         }
@@ -177,7 +177,7 @@ pub(crate) enum Release {
     /// Gives back all but so many of a hold's permits.
     AllBut(Token, u32),
     /// Leaves the lock taken for the rest of `min_hold`, under a token that nobody has.
-    Park(Transfer),
+    Linger(Transfer),
     /// Ends every hold, provided that this token is still one of them. A repeat therefore spares the next holder.
     Force(Token),
     /// The same for a lock that this owner holds through Redisson.

@@ -55,7 +55,13 @@ fn role(kinds: &'static [LockKind]) -> impl Strategy<Value = Role> {
 fn detached(kinds: &'static [LockKind]) -> impl Strategy<Value = Detached> {
     let span = || any::<u64>().prop_map(Duration::from_millis);
     let options = (any::<bool>(), option::of(span()), option::of(span()), option::of(span())).prop_map(
-        |(renew, max_hold, min_hold, grace)| Options { renew, max_hold, min_hold, grace, ..Options::default() },
+        |(renew, max_hold, min_hold, grace)| Options {
+            renew,
+            max_hold,
+            min_hold,
+            disconnect_grace: grace,
+            ..Options::default()
+        },
     );
     let role = (role(kinds), option::of(owner())).prop_map(|(role, owner)| match role.kind {
         LockKind::Read => Role { party: owner.map(Into::into), ..role },

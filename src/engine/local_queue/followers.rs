@@ -38,16 +38,16 @@ enum Place {
     Reserved(u64),
 }
 
-pub(super) struct Queued<Link> {
+pub(super) struct Queued<Mailbox> {
     pub(super) caller: Caller,
     /// How the task is told of a handoff.
-    pub(super) link: Link,
+    pub(super) mailbox: Mailbox,
     place: Place,
 }
 
-impl<Link> Queued<Link> {
-    pub(super) fn new(caller: Caller, link: Link, needs_place: bool) -> Self {
-        Self { caller, link, place: if needs_place { Place::Awaited } else { Place::None } }
+impl<Mailbox> Queued<Mailbox> {
+    pub(super) fn new(caller: Caller, mailbox: Mailbox, needs_place: bool) -> Self {
+        Self { caller, mailbox, place: if needs_place { Place::Awaited } else { Place::None } }
     }
 
     pub(super) fn awaits_place(&self) -> bool {
@@ -59,8 +59,8 @@ impl<Link> Queued<Link> {
     }
 }
 
-pub(super) struct Followers<Link> {
-    pub(super) in_order: BTreeMap<SortKey, Queued<Link>>,
+pub(super) struct Followers<Mailbox> {
+    pub(super) in_order: BTreeMap<SortKey, Queued<Mailbox>>,
     /// Those for which no place has been asked yet.
     unplaced: BTreeSet<SortKey>,
     by_owner: BTreeMap<(OwnerHash, i64), Arc<Notify>>,
@@ -68,7 +68,7 @@ pub(super) struct Followers<Link> {
     pub(super) watchers: BTreeMap<i64, Instant>,
 }
 
-impl<Link> Default for Followers<Link> {
+impl<Mailbox> Default for Followers<Mailbox> {
     fn default() -> Self {
         Self {
             in_order: BTreeMap::new(),
@@ -79,9 +79,9 @@ impl<Link> Default for Followers<Link> {
     }
 }
 
-impl<Link> Followers<Link> {
+impl<Mailbox> Followers<Mailbox> {
     /// Gives the follower's signal to re-enter, and whether it needs the answer to a report.
-    pub(super) fn add(&mut self, sort_key: SortKey, queued: Queued<Link>) -> (Option<Arc<Notify>>, bool) {
+    pub(super) fn add(&mut self, sort_key: SortKey, queued: Queued<Mailbox>) -> (Option<Arc<Notify>>, bool) {
         let (owner, awaits_place) = (queued.caller.spec.role.owner_hash(), queued.awaits_place());
         let may_reenter = owner.map(|owner| self.by_owner.entry((owner, sort_key.number)).or_default().clone());
         self.unplaced.extend(awaits_place.then_some(sort_key));
@@ -90,13 +90,13 @@ impl<Link> Followers<Link> {
     }
 
     /// `sort_key` may be the one that it joined with.
-    pub(super) fn remove(&mut self, sort_key: SortKey, owner: Option<OwnerHash>) -> Option<Queued<Link>> {
+    pub(super) fn remove(&mut self, sort_key: SortKey, owner: Option<OwnerHash>) -> Option<Queued<Mailbox>> {
         owner.and_then(|owner| self.by_owner.remove(&(owner, sort_key.number)));
         self.unplaced.remove(&sort_key);
         self.in_order.remove(&sort_key).or_else(|| self.in_order.remove(&sort_key.as_late()))
     }
 
-    pub(super) fn take(&mut self, sort_key: SortKey) -> Option<Queued<Link>> {
+    pub(super) fn take(&mut self, sort_key: SortKey) -> Option<Queued<Mailbox>> {
         let owner = self.in_order.get(&sort_key)?.caller.spec.role.owner_hash();
         self.remove(sort_key, owner)
     }

@@ -14,10 +14,10 @@ use tokio::time::{Instant, timeout_at};
 use super::caller::Caller;
 use super::followers::{Queued, SortKey};
 use super::report::{ReportedQueue, Reporting};
-use super::state::{Admitted, Granted, State};
+use super::state::{Granted, Promoted, State};
 use super::table::Table;
 use super::tries::SharedTries;
-use super::window::Answer;
+use super::window::Feedback;
 use crate::base::error::Result;
 use crate::engine::core::Core;
 use crate::engine::deadline::UnansweredSince;
@@ -30,8 +30,8 @@ use crate::store::{OwnerHash, Reported, Token};
 
 /// Where the guard of a retained hold is kept while no task uses it.
 pub(in crate::engine) type ParkingSlot<Guard> = Mutex<Option<Guard>>;
-type Link<Guard> = oneshot::Sender<Handoff<Guard>>;
-type QueueState<Guard> = State<Link<Guard>, Weak<ParkingSlot<Guard>>>;
+type Mailbox<Guard> = oneshot::Sender<Handoff<Guard>>;
+type QueueState<Guard> = State<Mailbox<Guard>, Weak<ParkingSlot<Guard>>>;
 
 pub(in crate::engine) enum Handoff<Guard> {
     /// The lock itself, from its last holder.
@@ -140,23 +140,23 @@ impl<Guard: Send + 'static> LocalQueue<Guard> {
             max_waiters.check(state.waiters(), caller.spec.name())?;
         }
         let (sort_key, now) = (state.new_sort_key(caller), Instant::now());
-        if let Some(unanswered) = state.admit_at_once(caller, sort_key, now) {
+        if let Some(unanswered) = state.promote_at_once(caller, sort_key, now) {
             return Ok(Joined::Head(QueueHead::new(self, sort_key.number, unanswered, None)));
         } else if caller.deadline.only_try {
             return Ok(Joined::Outside);
         }
 
-        let (link, handoff) = oneshot::channel();
-        let queued = Queued::new(caller.clone(), link, self.needs_place(caller));
+        let (mailbox, handoff) = oneshot::channel();
+        let queued = Queued::new(caller.clone(), mailbox, self.needs_place(caller));
         let (may_reenter, needs_report) = state.followers_mut().add(sort_key, queued);
-        let admitted = state.admit_after_joining(caller, now);
+        let promoted = state.promote_after_joining(caller, now);
         drop(state);
         // Only the store knows whether an owner is among the readers.
         let asks_at_once = reenters || caller.spec.role.is_owned_read();
         may_reenter.iter().filter(|_| asks_at_once).for_each(|signal| signal.notify_one());
         self.rarely_used().followed.notify_waiters();
         self.rarely_used().reporting.ensure(self, self.core(), &self.spec, needs_report);
-        self.promote(admitted, None);
+        self.tell_promoted(promoted, None);
         Ok(Joined::Behind(Follower { queue: self.clone(), sort_key, owner, handoff, may_reenter }))
     }
 }
@@ -190,35 +190,35 @@ impl<Guard> LocalQueue<Guard> {
 
     /// Tells followers that they are now heads. Each inherits `outage`, so that they meet one together and not one
     /// after another.
-    fn promote(self: &Arc<Self>, admitted: Vec<Admitted<Link<Guard>>>, outage: Option<&UnansweredSince>) {
-        admitted.into_iter().for_each(|admitted| self.promote_one(admitted, outage, None));
+    fn tell_promoted(self: &Arc<Self>, promoted: Vec<Promoted<Mailbox<Guard>>>, outage: Option<&UnansweredSince>) {
+        promoted.into_iter().for_each(|promoted| self.tell_one_promoted(promoted, outage, None));
     }
 
-    fn promote_one(
+    fn tell_one_promoted(
         self: &Arc<Self>,
-        admitted: Admitted<Link<Guard>>,
+        promoted: Promoted<Mailbox<Guard>>,
         outage: Option<&UnansweredSince>,
         waiter: Option<Box<Waiter>>,
     ) {
-        outage.iter().for_each(|outage| admitted.unanswered.continue_from(outage));
-        let mut head = QueueHead::new(self, admitted.number, admitted.unanswered, admitted.queued.place());
+        outage.iter().for_each(|outage| promoted.unanswered.continue_from(outage));
+        let mut head = QueueHead::new(self, promoted.number, promoted.unanswered, promoted.queued.place());
         head.waiter = waiter;
-        let _ = admitted.queued.link.send(Handoff::Head(head));
+        let _ = promoted.queued.mailbox.send(Handoff::Head(head));
     }
 
-    /// Changes the state, and then admits whoever may ask as a result.
+    /// Changes the state, and then promotes whoever may ask as a result.
     fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut QueueState<Guard>) -> T) -> T {
         let mut state = self.state.lock();
         let output = change(&mut state);
-        let admitted = if state.has_followers() { state.admit(Instant::now()) } else { Vec::new() };
+        let promoted = if state.has_followers() { state.promote(Instant::now()) } else { Vec::new() };
         drop(state);
-        self.promote(admitted, None);
+        self.tell_promoted(promoted, None);
         output
     }
 
-    fn note_answer(&self, had_place: bool) -> Answer {
+    fn note_answer(&self, had_place: bool) -> Feedback {
         self.rarely_used.get().iter().for_each(|parts| parts.answered.notify_waiters());
-        Answer { is_congested: self.core().round_trip.is_congested(), had_place }
+        Feedback { is_congested: self.core().round_trip.is_congested(), had_place }
     }
 
     /// `number` is that of the caller, if it is a head.
@@ -227,8 +227,8 @@ impl<Guard> LocalQueue<Guard> {
         number: Option<i64>,
         Refusal { busy, is_first, had_place }: Refusal,
     ) {
-        let answer = self.note_answer(had_place);
-        self.update(|state| state.note_refusal(number, answer, is_first.then_some(busy.ahead)));
+        let feedback = self.note_answer(had_place);
+        self.update(|state| state.note_refusal(number, feedback, is_first.then_some(busy.ahead)));
     }
 
     /// Notes a grant from the store. Gives the head that the holder is to keep, if the queue has a use for one.
@@ -238,10 +238,10 @@ impl<Guard> LocalQueue<Guard> {
         head: Option<QueueHead<Guard>>,
         waiter: &Waiter,
     ) -> Option<HolderHead<Guard>> {
-        let answer = self.note_answer(head.as_ref().is_some_and(|head| head.place.is_some()));
+        let feedback = self.note_answer(head.as_ref().is_some_and(|head| head.place.is_some()));
         let (token, number) = (waiter.bid.token(), head.and_then(|mut head| head.number.take()));
         let granted = Granted { token, number, waited: waiter.was_refused };
-        let stays = self.update(|state| state.note_grant(caller, granted, answer, Instant::now()));
+        let stays = self.update(|state| state.note_grant(caller, granted, feedback, Instant::now()));
         caller.spec.role.owner_hash().into_iter().for_each(|owner| self.wake_owner(owner));
         stays.then(|| HolderHead { queue: self.clone(), token })
     }
@@ -372,9 +372,9 @@ impl<Guard> Drop for Follower<Guard> {
         let mut state = self.queue.state.lock();
         // It may have been in the way of a caller of another kind.
         let was_waiting = state.followers_mut().remove(self.sort_key, self.owner).is_some();
-        let admitted = if was_waiting { state.admit(Instant::now()) } else { Vec::new() };
+        let promoted = if was_waiting { state.promote(Instant::now()) } else { Vec::new() };
         drop(state);
-        self.queue.promote(admitted, None);
+        self.queue.tell_promoted(promoted, None);
     }
 }
 
@@ -399,16 +399,16 @@ impl<Guard> QueueHead<Guard> {
     pub(in crate::engine) fn leave(&mut self) -> Option<PendingRelease> {
         let number = self.number.take()?;
         let mut state = self.queue.state.lock();
-        let (passed, mut admitted) = (state.remove_asker(number), state.admit(Instant::now()));
+        let (passed, mut promoted) = (state.remove_asker(number), state.promote(Instant::now()));
         drop(state);
 
         let is_heir = |caller: &Caller| caller.passes && Some(&caller.spec) == passed.as_ref();
-        let heir = admitted.iter().position(|next| is_heir(&next.queued.caller));
+        let heir = promoted.iter().position(|next| is_heir(&next.queued.caller));
         if let Some(heir) = heir.filter(|_| self.waiter.as_ref().is_some_and(|waiter| waiter.waits)) {
-            self.queue.promote_one(admitted.remove(heir), Some(&self.unanswered), self.waiter.take());
+            self.queue.tell_one_promoted(promoted.remove(heir), Some(&self.unanswered), self.waiter.take());
         }
         let release = self.waiter.take().and_then(|mut waiter| waiter.bid.release());
-        self.queue.promote(admitted, Some(&self.unanswered));
+        self.queue.tell_promoted(promoted, Some(&self.unanswered));
         release
     }
 }
@@ -431,7 +431,7 @@ impl<Guard> HolderHead<Guard> {
     }
 
     /// Takes the follower to which the hold may be passed.
-    pub(in crate::engine) fn next_holder(&self) -> Option<Link<Guard>> {
+    pub(in crate::engine) fn next_holder(&self) -> Option<Mailbox<Guard>> {
         let mut state = self.queue.state.lock();
         state.has_followers().then(|| state.take_next_holder(self.token, Instant::now()))?
     }

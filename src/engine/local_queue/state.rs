@@ -5,7 +5,7 @@
 //! share one entry.
 //!
 //! The state only decides. It reads no clock, sends nothing and owns no guard, so no change of it can cause another.
-//! `Link` is how a follower is reached, and `Slot` is where a parked guard is found.
+//! `Mailbox` is how a follower is reached, and `Slot` is where a parked guard is found.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::followers::{Followers, Queued, SortKey};
-use super::window::{Answer, FEW, MANY, Window};
+use super::window::{FEW, Feedback, MANY, Window};
 use crate::engine::deadline::UnansweredSince;
 use crate::engine::spec::Spec;
 use crate::store::{LockKind, OwnerHash, Token};
@@ -47,21 +47,21 @@ struct Holder<Slot> {
 }
 
 /// A follower that has become a head, and has yet to be told.
-pub(super) struct Admitted<Link> {
+pub(super) struct Promoted<Mailbox> {
     pub(super) number: i64,
     pub(super) unanswered: Arc<UnansweredSince>,
-    pub(super) queued: Queued<Link>,
+    pub(super) queued: Queued<Mailbox>,
 }
 
-pub(super) struct State<Link, Slot> {
+pub(super) struct State<Mailbox, Slot> {
     askers: SmallVec<[Asker; 1]>,
     holders: SmallVec<[Holder<Slot>; 1]>,
-    followers: Option<Box<Followers<Link>>>,
+    followers: Option<Box<Followers<Mailbox>>>,
     arrivals: i64,
     window: Window,
 }
 
-impl<Link, Slot> Default for State<Link, Slot> {
+impl<Mailbox, Slot> Default for State<Mailbox, Slot> {
     fn default() -> Self {
         Self {
             askers: SmallVec::new(),
@@ -74,12 +74,12 @@ impl<Link, Slot> Default for State<Link, Slot> {
 }
 
 /// Who is here.
-impl<Link, Slot> State<Link, Slot> {
-    pub(super) fn followers_mut(&mut self) -> &mut Followers<Link> {
+impl<Mailbox, Slot> State<Mailbox, Slot> {
+    pub(super) fn followers_mut(&mut self) -> &mut Followers<Mailbox> {
         self.followers.get_or_insert_default()
     }
 
-    fn queued(&self) -> impl Iterator<Item = (&SortKey, &Queued<Link>)> {
+    fn queued(&self) -> impl Iterator<Item = (&SortKey, &Queued<Mailbox>)> {
         self.followers.iter().flat_map(|followers| &followers.in_order)
     }
 
@@ -152,10 +152,11 @@ impl<Link, Slot> State<Link, Slot> {
         self.holders.retain(|holder| holder.token != token);
     }
 
-    /// What must be true whenever the followers that may ask have been admitted.
+    /// What must be true whenever the followers that may ask have been promoted.
     fn check_invariants(&self) {
-        let is_stranded =
-            |(_, first): (_, &Queued<Link>)| self.askers.is_empty() && self.holders.is_empty() && !first.awaits_place();
+        let is_stranded = |(_, first): (_, &Queued<Mailbox>)| {
+            self.askers.is_empty() && self.holders.is_empty() && !first.awaits_place()
+        };
         debug_assert!(!self.queued().next().is_some_and(is_stranded), "a follower has a head to wait for");
         debug_assert!(self.idle_count() == 0 || !self.has_followers(), "no task waits while a guard is parked");
         debug_assert!(self.holders.len() <= MAX_HOLDERS);
@@ -163,7 +164,7 @@ impl<Link, Slot> State<Link, Slot> {
 }
 
 /// Retained holds.
-impl<Link, Slot> State<Link, Slot> {
+impl<Mailbox, Slot> State<Mailbox, Slot> {
     pub(super) fn idle_count(&self) -> usize {
         self.holders.iter().filter(|holder| holder.parked.is_some()).count()
     }
@@ -192,7 +193,7 @@ impl<Link, Slot> State<Link, Slot> {
 }
 
 /// Who may ask.
-impl<Link, Slot> State<Link, Slot> {
+impl<Mailbox, Slot> State<Mailbox, Slot> {
     /// Such a head will pass its mutex to `caller`, who therefore does not ask.
     fn has_head_with_same_spec(&self, Caller { spec, passes, .. }: &Caller) -> bool {
         *passes && spec.role.kind == LockKind::Mutex && self.passing_heads().any(|head| head == spec)
@@ -220,7 +221,7 @@ impl<Link, Slot> State<Link, Slot> {
         };
         !self.has_head_with_same_spec(caller)
             && self.askers.iter().filter(|asker| !asker.was_refused).count() < self.window.most_unanswered()
-            && (self.window.admits_all(callers, caller.passes, now) || fits_the_window())
+            && (self.window.has_room_for_all(callers, caller.passes, now) || fits_the_window())
     }
 
     /// In the narrow window an exclusive holder still takes up room. The request of the next head then goes to the store
@@ -230,7 +231,7 @@ impl<Link, Slot> State<Link, Slot> {
     }
 
     /// The follower whose turn it is to ask. Outside a crowd, those that wait for a head with their own spec hold nobody up.
-    fn first_in_line(&self, callers: usize) -> Option<(&SortKey, &Queued<Link>)> {
+    fn first_in_line(&self, callers: usize) -> Option<(&SortKey, &Queued<Mailbox>)> {
         self.queued().find(|(_, queued)| callers > MANY || !self.has_head_with_same_spec(&queued.caller))
     }
 
@@ -248,7 +249,7 @@ impl<Link, Slot> State<Link, Slot> {
     }
 
     /// Makes a newcomer a head if it need not follow.
-    pub(super) fn admit_at_once(
+    pub(super) fn promote_at_once(
         &mut self,
         caller: &Caller,
         sort_key: SortKey,
@@ -262,26 +263,27 @@ impl<Link, Slot> State<Link, Slot> {
     }
 
     /// A newcomer that waits for a head with its own spec changes nothing for the others, which saves a search on the busiest path.
-    pub(super) fn admit_after_joining(&mut self, newcomer: &Caller, now: Instant) -> Vec<Admitted<Link>> {
-        if self.has_head_with_same_spec(newcomer) { Vec::new() } else { self.admit(now) }
+    pub(super) fn promote_after_joining(&mut self, newcomer: &Caller, now: Instant) -> Vec<Promoted<Mailbox>> {
+        if self.has_head_with_same_spec(newcomer) { Vec::new() } else { self.promote(now) }
     }
 
     /// Makes heads of the followers that may now ask.
-    pub(super) fn admit(&mut self, now: Instant) -> Vec<Admitted<Link>> {
-        let admitted = std::iter::from_fn(|| self.admit_next(now)).collect();
+    pub(super) fn promote(&mut self, now: Instant) -> Vec<Promoted<Mailbox>> {
+        let promoted = std::iter::from_fn(|| self.promote_next(now)).collect();
         self.check_invariants();
-        admitted
+        promoted
     }
 
-    fn admit_next(&mut self, now: Instant) -> Option<Admitted<Link>> {
+    fn promote_next(&mut self, now: Instant) -> Option<Promoted<Mailbox>> {
         let callers = self.callers();
         if callers > MANY {
             self.followers.as_mut()?.pass_over_late(now);
         }
-        let may_ask = |queued: &Queued<Link>| !queued.awaits_place() && self.has_room_for(&queued.caller, callers, now);
+        let may_ask =
+            |queued: &Queued<Mailbox>| !queued.awaits_place() && self.has_room_for(&queued.caller, callers, now);
         let (&sort_key, _) = self.first_in_line(callers).filter(|(_, queued)| may_ask(queued))?;
         let queued = self.followers_mut().take(sort_key)?;
-        Some(Admitted { number: sort_key.number, unanswered: self.add_asker(sort_key.number, &queued.caller), queued })
+        Some(Promoted { number: sort_key.number, unanswered: self.add_asker(sort_key.number, &queued.caller), queued })
     }
 
     /// For a follower whose time is up: `None` if the lock is known to be busy, and otherwise the outage so far.
@@ -313,11 +315,11 @@ pub(super) struct Granted {
 }
 
 /// What the heads learn, and hand-overs.
-impl<Link, Slot> State<Link, Slot> {
+impl<Mailbox, Slot> State<Mailbox, Slot> {
     /// `number` is the caller's, if it is a head. `ahead` is given for one that has just joined the store's queue.
-    pub(super) fn note_refusal(&mut self, number: Option<i64>, answer: Answer, ahead: Option<u32>) {
+    pub(super) fn note_refusal(&mut self, number: Option<i64>, feedback: Feedback, ahead: Option<u32>) {
         self.askers.iter_mut().filter(|asker| Some(asker.number) == number).for_each(|asker| asker.was_refused = true);
-        self.window.note_refusal(answer, ahead);
+        self.window.note_refusal(feedback, ahead);
     }
 
     /// Says whether the caller is a head as a holder.
@@ -325,10 +327,10 @@ impl<Link, Slot> State<Link, Slot> {
         &mut self,
         Caller { spec, passes, .. }: &Caller,
         granted: Granted,
-        answer: Answer,
+        feedback: Feedback,
         now: Instant,
     ) -> bool {
-        self.window.note_grant(answer, granted.waited, self.has_followers(), now);
+        self.window.note_grant(feedback, granted.waited, self.has_followers(), now);
         granted.number.and_then(|number| self.remove_asker(number));
         let kind = spec.role.kind;
         let is_of_use = match passes {
@@ -346,7 +348,7 @@ impl<Link, Slot> State<Link, Slot> {
     }
 
     /// Takes the follower to which the holder of `token` may pass its hold.
-    pub(super) fn take_next_holder(&mut self, token: Token, now: Instant) -> Option<Link> {
+    pub(super) fn take_next_holder(&mut self, token: Token, now: Instant) -> Option<Mailbox> {
         let index = self.holders.iter().position(|holder| holder.token == token && holder.passes)?;
         let held = &self.holders[index].spec;
         // A follower with another label waits for the head with that label, if there is one.
@@ -360,7 +362,7 @@ impl<Link, Slot> State<Link, Slot> {
         let queued = self.followers_mut().take(sort_key)?;
         self.holders[index].spec = queued.caller.spec;
         self.window.note_hand_over(now);
-        Some(queued.link)
+        Some(queued.mailbox)
     }
 }
 
@@ -373,7 +375,7 @@ mod tests {
 
     /// A follower is reached by its number, and a parked guard by its token.
     type Queue = State<i64, Token>;
-    const ANSWER: Answer = Answer { is_congested: false, had_place: false };
+    const FEEDBACK: Feedback = Feedback { is_congested: false, had_place: false };
 
     fn caller(kind: LockKind, passes: bool) -> Caller {
         let spec = Spec {
@@ -388,7 +390,7 @@ mod tests {
     /// Gives the newcomer's number.
     fn join(queue: &mut Queue, caller: &Caller) -> i64 {
         let sort_key = queue.new_sort_key(caller);
-        if queue.admit_at_once(caller, sort_key, Instant::now()).is_none() {
+        if queue.promote_at_once(caller, sort_key, Instant::now()).is_none() {
             queue.followers_mut().add(sort_key, Queued::new(caller.clone(), sort_key.number, false));
         }
         sort_key.number
@@ -399,14 +401,14 @@ mod tests {
         assert!(queue.note_grant(
             caller,
             Granted { token, number: Some(number), waited: false },
-            ANSWER,
+            FEEDBACK,
             Instant::now()
         ));
         token
     }
 
-    fn admitted(queue: &mut Queue) -> Vec<i64> {
-        queue.admit(Instant::now()).into_iter().map(|admitted| admitted.queued.link).collect()
+    fn promoted(queue: &mut Queue) -> Vec<i64> {
+        queue.promote(Instant::now()).into_iter().map(|promoted| promoted.queued.mailbox).collect()
     }
 
     #[test]
@@ -415,13 +417,13 @@ mod tests {
         let [first, second, third, fourth] = [(); 4].map(|()| join(&mut queue, &caller));
         assert_eq!((queue.waiters(), queue.follower_count()), (4, 3));
         let token = grant(&mut queue, &caller, first);
-        assert!(admitted(&mut queue).is_empty());
+        assert!(promoted(&mut queue).is_empty());
         assert_eq!(queue.take_next_holder(token, Instant::now()), Some(second));
         queue.remove_holder(token);
         assert_eq!(queue.take_next_holder(token, Instant::now()), None);
-        assert_eq!(admitted(&mut queue), [third]);
+        assert_eq!(promoted(&mut queue), [third]);
         queue.remove_asker(third);
-        assert_eq!(admitted(&mut queue), [fourth]);
+        assert_eq!(promoted(&mut queue), [fourth]);
     }
 
     #[test]
@@ -431,8 +433,8 @@ mod tests {
             let numbers: Vec<i64> = (0..1000).map(|_| join(&mut queue, &caller)).collect();
             assert_eq!(queue.askers.len(), 2, "nothing is known of the lock yet");
             for number in numbers {
-                queue.note_refusal(Some(number), ANSWER, Some(ahead));
-                admitted(&mut queue);
+                queue.note_refusal(Some(number), FEEDBACK, Some(ahead));
+                promoted(&mut queue);
             }
             assert_eq!(queue.askers.len(), askers);
         }
@@ -456,7 +458,7 @@ mod tests {
     fn a_follower_whose_time_is_up_doubts_a_head_that_has_had_no_answer() {
         let (mut queue, caller) = (Queue::default(), caller(LockKind::Mutex, true));
         let (sort_key, now) = (queue.new_sort_key(&caller), Instant::now());
-        let unanswered = queue.admit_at_once(&caller, sort_key, now).unwrap();
+        let unanswered = queue.promote_at_once(&caller, sort_key, now).unwrap();
         unanswered.begin(now);
         assert_eq!(queue.doubt(&caller, now).unwrap().since(), Some(now));
         unanswered.end();

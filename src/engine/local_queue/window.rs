@@ -25,7 +25,7 @@ const WIDE: u8 = 128;
 
 /// What came with an answer from the store.
 #[derive(Clone, Copy)]
-pub(super) struct Answer {
+pub(super) struct Feedback {
     /// Requests queue up in the store.
     pub(super) is_congested: bool,
     /// The head had a reserved place. It did not join at the end, so few ahead of it do not make a short queue.
@@ -65,7 +65,7 @@ impl Window {
     }
 
     /// Whether so many callers may all ask. `passes` says whether the one in question could be served by a hand-over instead.
-    pub(super) fn admits_all(&self, callers: usize, passes: bool, now: Instant) -> bool {
+    pub(super) fn has_room_for_all(&self, callers: usize, passes: bool, now: Instant) -> bool {
         let is_at_a_standstill = self.last_grant.is_none_or(|grant| now.saturating_duration_since(grant) > STANDSTILL);
         callers <= FEW && !self.is_long
             || callers <= MANY && self.is_short && !self.is_congested && (!passes || is_at_a_standstill)
@@ -82,24 +82,24 @@ impl Window {
     }
 
     /// `ahead` is given for a head that has just joined the store's queue.
-    pub(super) fn note_refusal(&mut self, answer: Answer, ahead: Option<u32>) {
-        (self.is_busy, self.is_congested) = (true, answer.is_congested);
+    pub(super) fn note_refusal(&mut self, feedback: Feedback, ahead: Option<u32>) {
+        (self.is_busy, self.is_congested) = (true, feedback.is_congested);
         if let Some(ahead) = ahead {
-            self.note_length(ahead, answer);
+            self.note_length(ahead, feedback);
             self.size = if ahead < LONG_QUEUE && !self.is_congested { USUAL } else { NARROW };
         }
     }
 
-    fn note_length(&mut self, ahead: u32, answer: Answer) {
-        self.is_short = (ahead as usize) < MANY && (self.is_short || !answer.had_place);
+    fn note_length(&mut self, ahead: u32, feedback: Feedback) {
+        self.is_short = (ahead as usize) < MANY && (self.is_short || !feedback.had_place);
         self.is_long = ahead >= LONG_QUEUE;
     }
 
-    pub(super) fn note_grant(&mut self, answer: Answer, waited: bool, has_followers: bool, now: Instant) {
-        (self.last_grant, self.is_congested) = (Some(now), answer.is_congested);
+    pub(super) fn note_grant(&mut self, feedback: Feedback, waited: bool, has_followers: bool, now: Instant) {
+        (self.last_grant, self.is_congested) = (Some(now), feedback.is_congested);
         if !waited {
             self.is_busy = false;
-            self.note_length(0, answer);
+            self.note_length(0, feedback);
             self.size = match self.is_congested {
                 true => (self.size - 1).max(NARROW),
                 false => (self.size + u8::from(has_followers)).min(WIDE),

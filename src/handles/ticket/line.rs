@@ -37,7 +37,7 @@ pub(super) fn write(Detached { spec: Spec { key, role, ttl, options }, token, fe
         options.renew.to_string(),
         millis(options.max_hold),
         millis(options.min_hold),
-        millis(options.grace),
+        millis(options.disconnect_grace),
     ];
     words.each_ref().map(|word| if word.is_empty() { EMPTY } else { word }).join(" ")
 }
@@ -71,7 +71,7 @@ pub(super) fn read(line: &str) -> Option<Detached> {
         renew: renew.parse().ok()?,
         max_hold: millis(max_hold)?,
         min_hold: millis(min_hold)?,
-        grace: millis(grace)?,
+        disconnect_grace: millis(grace)?,
         ..Options::default()
     };
     let spec = Spec { key: Key::new(&unescape(prefix), &unescape(name)), role, ttl: millis(ttl)??, options };

@@ -15,7 +15,7 @@ use crate::store::extra_time_for;
 /// Takes the key's lock, or gives what stands in the way.
 pub(super) async fn take(handle: &RecordHandle, spec: &Arc<Spec>, record: &Claim) -> Result<Result<Guard, Fetched>> {
     let adoption = Adoption::new(&handle.engine, spec.clone())?;
-    let step = GetOrClaim { hold: &adoption.hold(), spec, takes_lock: true, record };
+    let step = GetOrClaim { hold: &adoption.to_hold(), spec, takes_lock: true, record };
     let Retried { outcome: answer, in_doubt: has_late_copy } = claims::ask(handle, &step).await;
     let found = match answer {
         Ok(Answer { outcome: Outcome::Claimed(fence), sent }) => {

@@ -25,7 +25,7 @@ pub(super) async fn ask<Record: Claimable + 'static>(
 
 /// The hold with which a caller that has the lock already makes its claim.
 pub(super) fn hold_of(guard: &Guard, spec: &Spec) -> Hold {
-    Hold { token: guard.raw.first.id().token, role: spec.role.clone(), grace: None }
+    Hold { token: guard.raw.first.id().token, role: spec.role.clone(), disconnect_grace: None }
 }
 
 /// Whether a step that is answered within `limit` may free the guard's lock. A renewal that came just behind the release

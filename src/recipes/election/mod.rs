@@ -128,7 +128,7 @@ impl Candidate {
     /// Replaces a leader soon after it crashes: see
     /// [`Lock::release_on_disconnect`](crate::Lock::release_on_disconnect).
     pub fn release_on_disconnect(mut self, grace: Duration) -> Self {
-        self.options.grace = Some(grace);
+        self.options.disconnect_grace = Some(grace);
         self
     }
 

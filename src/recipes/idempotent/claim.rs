@@ -71,7 +71,7 @@ impl<Lock: Send + 'static> Drop for Unstarted<Lock> {
 /// Gives the record, or takes the lock and makes the claim. It does not wait for a lock that is held.
 pub(super) async fn get_or_claim(handle: &RecordHandle, terms: &Terms) -> Result<Asked> {
     let adoption = Adoption::new(&handle.engine, terms.spec.clone())?;
-    let hold = adoption.hold();
+    let hold = adoption.to_hold();
     let unstarted = Unstarted::new(handle, &hold, adoption);
     let Retried { outcome: answer, in_doubt: has_late_copy } = ask(handle, &terms.step(&hold, true)).await;
     if let Ok(Answer { outcome: Outcome::Claimed(fence), sent }) = answer {

@@ -10,8 +10,8 @@ use tokio::task::yield_now;
 use super::server::{ConnectionId, Server};
 use crate::base::error::{Error, Result};
 use crate::store::{
-    Holds, Instance, Key, Master, Pending, RecordKey, RecordStore, Reply, Response, Step, Subscriber, Subscription,
-    Topic,
+    ClientHolds, Instance, Key, Master, Pending, RecordKey, RecordStore, Reply, Response, Step, Subscriber,
+    Subscription, Topic,
 };
 
 pub(crate) struct Connection {
@@ -86,7 +86,7 @@ impl Master for Connection {
         RecordStore::Memory(self)
     }
 
-    fn attach(&self, holds: Arc<dyn Holds>) {
+    fn attach(&self, holds: Arc<dyn ClientHolds>) {
         self.server.lock().clients.insert(self.id, holds);
     }
 

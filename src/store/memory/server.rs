@@ -13,8 +13,8 @@ use super::records::Records;
 use crate::base::clock::WallClock;
 use crate::base::fence::Fence;
 use crate::store::{
-    ClientId, Found, Grant, Holds, Instance, Key, Message, RecordKey, Release, Reply, Step, Subscriber, Subscription,
-    Token, Topic,
+    ClientHolds, ClientId, Found, Grant, Instance, Key, Message, RecordKey, Release, Reply, Step, Subscriber,
+    Subscription, Token, Topic,
 };
 
 /// A proposed fence that is further ahead of the clock than this comes from a bad clock.
@@ -44,7 +44,7 @@ pub(crate) struct Server {
     locks: HashMap<Box<str>, (Key, Lock)>,
     pub(super) records: Records,
     shared: Shared,
-    pub(super) clients: BTreeMap<ConnectionId, Arc<dyn Holds>>,
+    pub(super) clients: BTreeMap<ConnectionId, Arc<dyn ClientHolds>>,
     connections: ConnectionId,
     requests_until_sweep: usize,
 }
@@ -86,7 +86,10 @@ impl Server {
         let mut copy = Self { locks: self.locks.clone(), ..Self::new(self.clock) };
         copy.shared.last_fence = self.shared.last_fence;
         // As in Redis, only the run that saw a holder listen may take its silence for a disconnection.
-        copy.locks.values_mut().flat_map(|(_, lock)| &mut lock.holders).for_each(|holder| holder.hold.grace = None);
+        copy.locks
+            .values_mut()
+            .flat_map(|(_, lock)| &mut lock.holders)
+            .for_each(|holder| holder.hold.disconnect_grace = None);
         copy
     }
 

@@ -26,7 +26,8 @@ pub(crate) use self::transport::{Certificates, Origin, Settings, Tasks, Url, red
 use self::transport::{Channel, TokenUse, Transport};
 pub(crate) use self::transport::{Lane, Rank, Reply as ScriptReply, Request, Sharding};
 use super::{
-    Checked, Holds, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber, Topic,
+    Checked, ClientHolds, Key, Master, Pending, RecordKey, RecordStore, Release, Reply, Response, Step, Subscriber,
+    Topic,
 };
 use crate::base::error::Result;
 
@@ -132,7 +133,7 @@ impl Master for Redis {
         self.transport.submit(request).map(move |answer| respond(answer?)).boxed()
     }
 
-    fn attach(&self, holds: Arc<dyn Holds>) {
+    fn attach(&self, holds: Arc<dyn ClientHolds>) {
         self.transport.activity.attach(holds);
     }
 

@@ -28,7 +28,7 @@ pub(in crate::tests) fn assert_hold_reads_back(token: Token, role: &Role) {
 
 fn written_hold(token: Token, role: &Role) -> String {
     let mut written = Vec::new();
-    hold::write(&mut written, &Hold { token, role: role.clone(), grace: None }, false);
+    hold::write(&mut written, &Hold { token, role: role.clone(), disconnect_grace: None }, false);
     String::from_utf8(written).unwrap()
 }
 

@@ -94,7 +94,7 @@ impl<'a> Clients<'a> {
             Op::Renew(_, ttl) => Step::Renew(Renew { kind, token, ttl: span(ttl) }),
             Op::Transfer { downgrade, outdated, ttl, .. } => {
                 let role = if downgrade && kind == LockKind::Write { Role::new(LockKind::Read) } else { hold.role };
-                let to = Hold { token: self.new_token(), role, grace: None };
+                let to = Hold { token: self.new_token(), role, disconnect_grace: None };
                 self.callers.push(Caller { hold: to.clone(), ..self.callers[at].clone() });
                 let max_fence =
                     outdated.map(|old| Fence::issued(if old { now_us - 2 * DAY_US } else { now_us + 2 * DAY_US }));
@@ -163,7 +163,7 @@ impl<'a> Clients<'a> {
             Order::Priority(lead) => Order::Since((1_800_000_000_000_000 + at as i64 - i64::from(lead)) as u64),
             _ => Order::Since(1_700_000_000_000_000),
         });
-        let hold = Hold { token: self.new_token(), role, grace: None };
+        let hold = Hold { token: self.new_token(), role, disconnect_grace: None };
         self.callers.push(Caller { name: name % self.plan.names, hold, order });
         at
     }

@@ -44,7 +44,7 @@ impl Twin {
     }
 
     pub(super) fn set_foreign(&mut self, foreign: Option<Foreign>) {
-        let hold = Hold { token: Token::UNREADABLE, role: Role::new(LockKind::Unknown), grace: None };
+        let hold = Hold { token: Token::UNREADABLE, role: Role::new(LockKind::Unknown), disconnect_grace: None };
         let deadline = |key: &Foreign| self.now + span(key.left.unwrap_or(1_000_000));
         self.lock.holders = Vec::from_iter(foreign.as_ref().map(|key| Holder {
             hold,

@@ -17,14 +17,8 @@ on_each_store! {
     a_spawned_load_fills_the_cache_for_callers_that_gave_up,
 }
 
-const HOUR: Duration = secs(3600);
-
 async fn set(cache: &Cache, value: &str) {
     soon("a set", cache.set(&value.to_string())).await.unwrap();
-}
-
-async fn peek(cache: &Cache) -> Option<String> {
-    cache.get().await.unwrap()
 }
 
 async fn set_replaces_a_value_and_overtakes_a_load(store: Store) {

@@ -18,8 +18,6 @@ on_each_store! {
     with_fail_open_a_value_that_does_not_decode_is_replaced,
 }
 
-const HOUR: Duration = secs(3600);
-
 async fn failing_load(_: redlatch::Lease) -> Result<String, &'static str> {
     Err("down")
 }

@@ -19,12 +19,6 @@ on_each_store! {
     a_spawned_load_may_find_nothing,
 }
 
-const HOUR: Duration = secs(3600);
-
-async fn peek(cache: &Cache) -> Option<String> {
-    cache.get().await.unwrap()
-}
-
 async fn a_family_gives_its_options_to_the_keys_under_it(store: Store) {
     let (_server, client) = store.start().await;
     let products = client.cache("product").max_bytes(5);

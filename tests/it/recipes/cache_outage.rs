@@ -10,8 +10,6 @@ use tokio::time::{Instant, sleep};
 use super::cache::loading;
 use super::*;
 
-const HOUR: Duration = secs(3600);
-
 async fn in_memory() -> (Memory, Client, Client) {
     let memory = Memory::new();
     (memory.clone(), Client::connect(memory.clone()).await.unwrap(), Client::connect(memory).await.unwrap())

@@ -9,8 +9,6 @@ use test_support::SlowLink;
 
 use super::*;
 
-const HOUR: Duration = secs(3600);
-
 #[tokio::test]
 async fn numbers_in_json_come_back_exactly() {
     let client = Client::in_memory();

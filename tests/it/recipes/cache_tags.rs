@@ -21,12 +21,6 @@ on_each_store! {
     tags_are_any_text_within_their_limits,
 }
 
-const HOUR: Duration = secs(3600);
-
-async fn peek(cache: &Cache) -> Option<String> {
-    cache.get().await.unwrap()
-}
-
 async fn a_tag_reaches_the_values_that_have_it_however_they_are_read(store: Store) {
     let (server, client) = store.start().await;
     let other = connect(&server.url()).await;

@@ -19,8 +19,6 @@ on_each_store! {
     readers_of_a_value_that_cannot_be_encoded_do_not_load_in_turn,
 }
 
-const HOUR: Duration = secs(3600);
-
 async fn a_handle_with_no_stale_option_waits_for_the_load(store: Store) {
     let (server, client) = store.start().await;
     let lenient = client.cache("page").stale_if_error(HOUR);

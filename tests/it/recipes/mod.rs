@@ -52,6 +52,7 @@ use self::store::{Store, on_each_store};
 
 /// For a worker that is to lose its lease.
 const SHORT_TTL: Duration = secs(2);
+const HOUR: Duration = secs(3600);
 
 async fn start() -> (Server, Client) {
     let server = Server::start().await.unwrap();
@@ -62,6 +63,10 @@ async fn start() -> (Server, Client) {
 /// Patient, so that a loaded machine does not look like an outage.
 async fn connect(url: &str) -> Client {
     Client::builder(url).request_timeout(secs(10)).connect().await.unwrap()
+}
+
+async fn peek(cache: &Cache) -> Option<String> {
+    cache.get().await.unwrap()
 }
 
 async fn text(value: &str) -> Result<String, Infallible> {

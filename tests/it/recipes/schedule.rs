@@ -11,8 +11,6 @@ use tokio::time::sleep;
 
 use super::*;
 
-const HOUR: Duration = secs(3600);
-
 #[tokio::test]
 async fn the_ticks_after_a_runner_has_died_are_skipped_and_not_taken_elsewhere() {
     let tick = |number| UNIX_EPOCH + secs(number);

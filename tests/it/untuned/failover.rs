@@ -194,6 +194,25 @@ async fn a_client_that_is_cut_off_with_its_master_never_goes_on_alone() {
 }
 
 #[tokio::test]
+async fn consent_that_came_after_one_stall_does_not_count_in_the_next() {
+    let deployment = Deployment::start(Topology::Sentinel).await;
+    let (master, relays) = (deployment.server_of("lock:job").await, deployment.relays());
+    let stock = connect(relays.builder().outage_limit(secs(1))).await.stock(TAG);
+    stock.create(10).await.unwrap();
+    // The connection to the master must stay, since a stall ends with its connection.
+    let others = || relays.iter().filter(|relay| !std::ptr::eq(*relay, relays.to(master)));
+    let cut_off_with_the_master = || others().for_each(|relay| relay.refuse());
+    cut_off_with_the_master();
+    cut_link(replica_of(&deployment, master).await).await;
+    assert_eq!(stock.reserve("a", "ada", 1).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    others().for_each(|relay| relay.restore());
+    // The witnesses consent while no call waits, and then their word grows older than the client's patience.
+    sleep(secs(5)).await;
+    cut_off_with_the_master();
+    assert_eq!(stock.reserve("b", "bob", 1).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test]
 async fn the_first_call_of_a_new_client_waits_for_a_replica_that_its_master_has_lost() {
     let cluster = Deployment::start(Topology::ReplicatedCluster).await;
     let master = cluster.server_of("lock:job").await;

@@ -1,5 +1,6 @@
 //! A replica stops confirming, while its master is well.
 
+use redlatch::recipes::Terms;
 use test_support::rewriter::overwriting;
 
 use super::*;
@@ -70,4 +71,33 @@ async fn a_service_with_no_wait_works_and_its_health_says_so() {
         assert!(health.state == State::Degraded && health.why.as_ref().unwrap().contains("no WAIT"), "{health:?}");
         master.run(&["DEL", "lock:job"]).await;
     }
+}
+
+#[tokio::test]
+async fn the_refusal_of_a_late_payment_waits_for_the_replica() {
+    let deployment = Deployment::start(Topology::Replicated).await;
+    let [_, replica] = deployment.servers() else { unreachable!() };
+    let (sale, shirt) = (connect(deployment.builder()).await.sale("noon"), [("shirt", 1)]);
+    sale.create(Terms::new().item("shirt", 1).hold_for(millis(1))).await.unwrap();
+    for id in ["late", "quick"] {
+        eventually("it is reserved", async || sale.reserve(id, id, shirt).await.unwrap() == Reservation::Reserved)
+            .await;
+    }
+    assert_eq!(sale.confirm_late("quick", shirt).await.unwrap(), Reservation::Confirmed);
+
+    replica.pause().await.unwrap();
+    let paused = Instant::now();
+    assert_eq!(sale.confirm_late("late", shirt).await.unwrap(), Reservation::SoldOut);
+    assert!(paused.elapsed() >= secs(3), "a failover could have undone the refusal");
+}
+
+#[tokio::test]
+async fn health_is_degraded_while_the_only_replica_is_still_copying() {
+    let (master, replica) = (Server::start().await.unwrap(), Server::start().await.unwrap());
+    master.run(&["CONFIG", "SET", "repl-diskless-sync", "yes"]).await;
+    master.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "600"]).await;
+    replica.run(&["REPLICAOF", "127.0.0.1", &master.addr().port().to_string()]).await;
+    eventually("it asks for a copy", async || master.info("connected_slaves").await.as_deref() == Some("1")).await;
+    let health = Client::connect(master.url()).await.unwrap().health().await;
+    assert!(health.state == State::Degraded && health.why.as_ref().unwrap().contains("replica"), "{health:?}");
 }

@@ -11,7 +11,7 @@ const WAITERS_SEARCHED: usize = 64;
 
 /// A hold may be cut to its grace only if its client was seen to be subscribed when it was granted.
 pub(super) fn as_stored(hold: &Hold, store: &dyn Context) -> Hold {
-    Hold { grace: hold.grace.filter(|_| store.is_subscribed(hold.token.client)), ..hold.clone() }
+    Hold { disconnect_grace: hold.disconnect_grace.filter(|_| store.is_subscribed(hold.token.client)), ..hold.clone() }
 }
 
 pub(super) fn agree_on_the_limit(one: &Role, other: &Role) -> bool {
@@ -104,7 +104,7 @@ impl Lock {
 
     pub(super) fn cut_disconnected(&mut self, store: &mut dyn Context) {
         for Holder { hold, deadline, .. } in &mut self.holders {
-            if let Some(end) = hold.grace.map(|grace| store.now() + grace).filter(|end| end < deadline)
+            if let Some(end) = hold.disconnect_grace.map(|grace| store.now() + grace).filter(|end| end < deadline)
                 && !store.is_subscribed(hold.token.client)
             {
                 *deadline = end;

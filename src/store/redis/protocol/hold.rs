@@ -26,7 +26,7 @@ pub(crate) fn write(out: &mut Vec<u8>, hold: &Hold, sharded: bool) {
     }
     word(itoa::Buffer::new().format(*weight));
     word(itoa::Buffer::new().format(*limit));
-    match hold.grace {
+    match hold.disconnect_grace {
         Some(grace) => word(&format!("{}:{}", if sharded { "shard" } else { "plain" }, grace.as_millis())),
         None => word("-"),
     }

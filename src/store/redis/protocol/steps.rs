@@ -40,14 +40,14 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
     let with_hold = |call: Call, held| call.arg_with(|out| hold::write(out, held, sharded));
     match step {
         Step::Acquire(request @ Acquire { hold, ttl, fence_count, .. }) => {
-            let is_plain = hold.grace.is_none() && *fence_count == 1 && !hold.role.is_owned_read();
+            let is_plain = hold.disconnect_grace.is_none() && *fence_count == 1 && !hold.role.is_owned_read();
             let call = call(if is_plain { Names::of(hold.role.kind).acquire } else { "acquire" });
             with_hold(call, hold).millis(*ttl).arg_with(|out| write_terms(out, request))
         }
         Step::Renew(Renew { kind, token, ttl }) => {
             Call::step(Names::of(*kind).renew, keys).arg_with(|out| token.write(out)).millis(*ttl)
         }
-        Step::Transfer(request) | Step::Release(Release::Park(request)) => {
+        Step::Transfer(request) | Step::Release(Release::Linger(request)) => {
             let (Transfer { from, max_fence, to, .. }, ttl) = (request, millis_up(request.ttl));
             let terms = max_fence.map_or_else(|| ttl.to_string(), |fence| format!("{ttl} {fence}"));
             with_hold(with_token("transfer", from), to).arg(if request.is_resumption {
@@ -96,7 +96,7 @@ pub(crate) fn inspect_page(key: &Key, size: usize, Cursors { holders, waiters }:
 
 /// Takes and frees the lock at `key`, which nobody else may know. It has a fence counter of its own.
 pub(crate) fn probe(key: &Key) -> Call {
-    let hold = Hold { token: Token::UNREADABLE, role: Role::new(LockKind::Mutex), grace: None };
+    let hold = Hold { token: Token::UNREADABLE, role: Role::new(LockKind::Mutex), disconnect_grace: None };
     with_three_keys("probe", Keys::of(key), &["probe:", key.name()]).arg_with(|out| hold::write(out, &hold, false))
 }
 

@@ -7,20 +7,20 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::store::Holds;
+use crate::store::ClientHolds;
 
 /// A client counts as in use for so long after its last reply, by when a grant in that reply has become a hold.
 const LINGER: Duration = Duration::from_millis(700);
 
 #[derive(Default)]
 pub(crate) struct Activity {
-    holds: OnceLock<Arc<dyn Holds>>,
+    holds: OnceLock<Arc<dyn ClientHolds>>,
     last_reply: Mutex<Option<Instant>>,
     resumed: Notify,
 }
 
 impl Activity {
-    pub(crate) fn attach(&self, holds: Arc<dyn Holds>) {
+    pub(crate) fn attach(&self, holds: Arc<dyn ClientHolds>) {
         let _ = self.holds.set(holds);
     }
 

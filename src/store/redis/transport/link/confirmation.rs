@@ -82,6 +82,8 @@ impl Unconfirmed {
             }
             Some((refusal, _)) => return self.refuse(link, server, refusal),
         };
+        // A stall that nobody has waited on for a while may have ended meanwhile, and its consent says nothing of the present.
+        self.stall.take_if(|stall| stall.last_seen + PATIENCE < Instant::now());
         if self.stall.as_mut().is_some_and(|stall| waited.is_some() && stall.consent.try_join_next().is_some())
             && confirming < server.run.replicas_needed(settings)
         {
@@ -124,8 +126,6 @@ impl Unconfirmed {
 
     fn go_on_waiting(&mut self, link: &Link, server: &Arc<Profile>, sent: Instant, mut error: Error) -> Result<()> {
         let now = Instant::now();
-        // A stall that nobody has waited on for a while may have ended meanwhile.
-        self.stall.take_if(|stall| stall.last_seen + PATIENCE < now);
         let stall = self.stall.get_or_insert_with(|| {
             let consent =
                 witnesses::consent(link.transport.clone(), link.endpoint.clone(), server.clone(), now, sent + PATIENCE);

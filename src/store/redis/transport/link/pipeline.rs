@@ -59,13 +59,9 @@ pub(super) fn build(
             pipeline.cmd("ASKING");
         }
         let first_step = batch[0].call().is_some_and(Call::is_on_a_lock) && !std::mem::replace(script_sent, true);
-        // On a cluster each slot has a call of its own, and a connection keeps a buffer as large as its largest pipeline. So one
-        // copy of a script serves the calls behind it, unless that has failed before.
-        let (misses, script) = (
-            batch.iter().map(|queued| queued.script_misses).max(),
-            batch[0].call().map(|call| std::ptr::from_ref(call.script)),
-        );
-        let with_source = first_step || misses > Some(u8::from(server.cluster && loaded.contains(&script)));
+        let script = batch[0].call().map(|call| std::ptr::from_ref(call.script));
+        let misses = batch.iter().map(|queued| queued.script_misses).max().unwrap_or(0);
+        let with_source = first_step || needs_source(misses, server.cluster && loaded.contains(&script));
         if with_source {
             loaded.push(script);
         }
@@ -81,6 +77,18 @@ pub(super) fn build(
         }
     }
     (pipeline, Extras { surveys, waits })
+}
+
+/// Whether a call must carry its script in full. `misses` is how often a server has lacked the script for it.
+///
+/// On a cluster each slot has a call of its own, and a connection keeps a buffer as large as its largest pipeline. So a call
+/// there relies on a copy that is ahead of it in the pipeline, unless that has failed before.
+fn needs_source(misses: u8, may_rely_on_a_copy: bool) -> bool {
+    match misses {
+        0 => false,
+        1 => !may_rely_on_a_copy,
+        _ => true,
+    }
 }
 
 /// Why a connection must be dialled again after a survey.
