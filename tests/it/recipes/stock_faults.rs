@@ -1,10 +1,14 @@
 //! Under every fault, the units add up, and whoever was told "yes" has them.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use redlatch::recipes::Reservation::{self, *};
 use redlatch::recipes::Stock;
 use redlatch::testing::{Direction, Flow};
 use test_support::{Deployment, Port, Topology, millis};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
 use super::stock::{assert_is_missing, counts, listed, with_units};
@@ -44,6 +48,34 @@ async fn a_call_with_no_answer_is_unknown_and_its_repeat_finds_out() {
     eventually("the repeat is answered", async || stock.reserve("a", "ada", 1).await.is_ok_and(|it| it == Reserved))
         .await;
     assert_eq!(counts(&stock).await, [0, 1, 0]);
+}
+
+/// After an orderly close, the client's kernel would go on sending what the network had lost, long after the call has returned.
+#[tokio::test]
+async fn a_connection_that_is_given_up_is_reset() {
+    let (server, listener) = (Server::start().await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (url, address) = (format!("redis://{}", listener.local_addr().unwrap()), server.addr());
+    let (partition, (report, mut endings)) = (Arc::new(Notify::new()), mpsc::unbounded_channel());
+    let partitioned = partition.clone();
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let (partitioned, report) = (partitioned.clone(), report.clone());
+            tokio::spawn(async move {
+                let mut far = TcpStream::connect(address).await.unwrap();
+                tokio::select! {
+                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                    () = partitioned.notified() => {
+                        let _ = report.send(tokio::io::copy(&mut near, &mut tokio::io::sink()).await);
+                    }
+                }
+            });
+        }
+    });
+    let stock = with_units(&Client::connect(url).await.unwrap(), 1).await;
+    partition.notify_waiters();
+    eventually("a new connection answers", async || stock.reserve("a", "ada", 1).await.is_ok()).await;
+    let ending = soon("an old connection ends", endings.recv()).await.unwrap();
+    assert_eq!(ending.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
 }
 
 #[tokio::test]

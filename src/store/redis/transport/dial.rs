@@ -114,7 +114,10 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 async fn open(info: &ConnectionInfo, certificates: &Certificates) -> io::Result<Box<dyn Stream>> {
     let tcp = async |host: &str, port: u16| {
         let stream = TcpStream::connect((host, port)).await?;
-        stream.set_nodelay(true).map(|()| stream)
+        stream.set_nodelay(true)?;
+        // A connection is reset when it is dropped. After an orderly close the kernel would go on sending the requests that
+        // the network had lost, and they could run long after their copies on a new connection were answered.
+        stream.set_zero_linger().map(|()| stream)
     };
     Ok(match info.addr() {
         ConnectionAddr::Tcp(host, port) => Box::new(tcp(host, *port).await?),
