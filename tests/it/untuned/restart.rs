@@ -50,6 +50,31 @@ async fn every_hold_outlasts_a_restart_behind_a_proxy_that_keeps_its_connections
 }
 
 #[tokio::test]
+async fn a_client_that_connects_while_a_shard_is_down_keeps_that_shards_grace() {
+    let deployment = Deployment::start(Topology::Twemproxy).await;
+    let shard = deployment.server_of("lock:job").await;
+    shard.kill().await.unwrap();
+    let early = connect(deployment.builder()).await;
+    let restarted = Instant::now();
+    shard.restart().await.unwrap();
+    // Another client is the first to find the new run, and to load the script there.
+    let other = deployment.builder().connect_lazy().unwrap();
+    eventually("the shard answers", async || other.inspect("job").await.is_ok()).await;
+    let _held = take(&early.mutex("job")).await;
+    assert!(restarted.elapsed() >= secs(2), "a holder would have had no time to reclaim its lock");
+}
+
+#[tokio::test]
+async fn a_new_run_has_a_grace_even_if_the_survey_ahead_of_its_first_script_fails() {
+    let server = Server::start().await.unwrap();
+    let restarted = Instant::now();
+    server.restart().await.unwrap();
+    let spoils_surveys = test_support::rewriter::overwriting(server.addr(), "local YOUNG_SECONDS", "spoil").await;
+    let _held = take(&connect(Client::builder(spoils_surveys)).await.mutex("job")).await;
+    assert!(restarted.elapsed() >= secs(2), "a holder would have had no time to reclaim its lock");
+}
+
+#[tokio::test]
 async fn holds_displace_the_older_ones_that_a_snapshot_brings_back() {
     let (server, holder) = server_and_client().await;
     let rival = connect(Client::builder(server.url())).await;

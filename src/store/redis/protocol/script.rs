@@ -96,7 +96,7 @@ pub(crate) use on_a_lock;
 
 /// Every lock step.
 pub(crate) static LOCK: Script = Script::granting_locks(concat!(
-    lua!("lock/header"),
+    lua!("lock/header", "first_call"),
     with_copies!(),
     lazy!(
         "load_steps",

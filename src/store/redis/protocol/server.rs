@@ -1,5 +1,7 @@
 //! What a client tells a script of the server that runs it. `lua/server.lua` gives the layout.
 
+use std::time::Duration;
+
 use redis::{Cmd, RedisWrite};
 
 use super::call::Call;
@@ -51,12 +53,15 @@ pub(crate) struct ServerTerms<'a> {
     /// Whether the call's slot is on its way to this server.
     pub(crate) is_moving: bool,
     pub(crate) prefix: &'a str,
+    /// How long the grace of a new run is, and the runs that the client has surveyed.
+    pub(crate) restart_grace: Duration,
+    pub(crate) surveyed_runs: &'a [String],
 }
 
 impl ServerTerms<'_> {
     /// Ends a call of these steps, if their script wants to know.
     pub(crate) fn write(&self, command: &mut Cmd, steps: &[&Call]) {
-        let Self { grace_flags, grace_end, memory, shares_index, is_moving, prefix } = *self;
+        let Self { grace_flags, grace_end, memory, shares_index, is_moving, prefix, .. } = *self;
         if !steps[0].script.knows_server {
             return;
         } else if grace_flags.len() < 10 && grace_end.is_none() && memory == MemoryPolicy::Unlimited {
@@ -65,5 +70,13 @@ impl ServerTerms<'_> {
         let (tag, grace_end) = (if shares_index { 0 } else { steps[0].slot.tag() }, grace_end.unwrap_or(0));
         let (flags, memory, steps, moving) = (grace_flags.len(), memory.as_str(), steps.len(), u8::from(is_moving));
         command.write_arg_fmt(format_args!("{flags} {grace_end} {memory} {tag} {steps} {moving} {prefix}"));
+    }
+
+    /// Follows [`write`](Self::write) in a call that is sent in full: see `lua/first_call.lua`.
+    pub(crate) fn write_first_call(&self, command: &mut Cmd) {
+        let (grace_ms, flags) = (self.restart_grace.as_millis(), self.grace_flags.len());
+        if grace_ms > 0 && flags > 0 {
+            command.write_arg_fmt(format_args!("first {grace_ms} {flags} {}", self.surveyed_runs.join(" ")));
+        }
     }
 }

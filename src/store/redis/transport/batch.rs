@@ -81,5 +81,8 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
         calls[0].keys().chain(calls[0].args()).for_each(|word| command.write_arg(word));
     }
     terms.write(&mut command, &calls);
+    if with_source {
+        terms.write_first_call(&mut command);
+    }
     command
 }

@@ -162,6 +162,8 @@ pub(crate) fn commands(server: &Profile, settings: &Settings, known: Option<&Run
 }
 
 /// The key that marks the runs of each server at the other end. Every client finds the same: the first that is routed there.
+/// A key that a proxy could not deliver may be that of a server which is down, so it counts too. Its survey shows a new run once
+/// the server is back, and the connection is then made anew.
 ///
 /// The inner error is that of a cluster that is down. A grace must not begin yet, since no holder could use it.
 pub(crate) async fn find_markers(
@@ -185,9 +187,17 @@ pub(crate) async fn find_markers(
         }
         let is_elsewhere = answers.iter().all(failure::is_redirect);
         for (name, answer) in names.into_iter().zip(answers) {
-            if matches!(answer, Value::BulkString(_)) && !servers.contains(&answer) {
-                markers.push(name);
-                servers.push(answer);
+            match &answer {
+                Value::BulkString(_) if !servers.contains(&answer) => {
+                    markers.push(name);
+                    servers.push(answer);
+                }
+                Value::ServerError(error)
+                    if !server.cluster && failure::from_server(&server.address, error).is_transient() =>
+                {
+                    markers.push(name);
+                }
+                _ => {}
             }
         }
         if !is_elsewhere {

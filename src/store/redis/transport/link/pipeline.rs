@@ -52,6 +52,8 @@ pub(super) fn build(
         shares_index: server.takes_any_keys(),
         is_moving: false,
         prefix: &settings.prefix,
+        restart_grace: settings.restart_grace,
+        surveyed_runs: server.run.names(),
     };
     let mut loaded = Vec::new();
     for batch in batches {
