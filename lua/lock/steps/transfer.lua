@@ -2,8 +2,10 @@
 -- detaches, resumes, downgrades, and parks a lock for its minimum hold. The old
 -- token is dead afterwards, so a late request with it does nothing.
 --   keys     lock, queue, fence counter
---   args     old token, new hold, "<ttl, ms>" or "<ttl, ms> <fence>", which " ticket" follows for a resumption
---   replies  ok     the new token holds, now or already
+--   args     old token, new hold, "<ttl, ms>" or "<ttl, ms> <fence>", which " ticket" follows for a resumption, and
+--            " release" for a minimum hold
+--   replies  ok     the new token holds, now or already; or this is a release and the server is in its grace, so that
+--                   nobody else has had the lock
 --            gone   neither token holds, or the old one holds under a later fence
 --            postponed <ms until the grace ends>, for a ticket: a snapshot may have brought back one that is spent
 
@@ -27,7 +29,7 @@ function steps.transfer(keys, token, text, terms)
     extend(lock, already, tonumber(ttl))
     return 'ok'
   elseif not old or lock.layout ~= layout_of(new) then
-    return 'gone'
+    return source == 'release' and grace_left() and 'ok' or 'gone'
   elseif fence ~= '' and old.fence > tonumber(fence) then
     -- The hold has ended, and a late copy of its acquire has given the token a second grant.
     return 'gone'

@@ -98,7 +98,12 @@ impl<'a> Clients<'a> {
                 self.callers.push(Caller { hold: to.clone(), ..self.callers[at].clone() });
                 let max_fence =
                     outdated.map(|old| Fence::issued(if old { now_us - 2 * DAY_US } else { now_us + 2 * DAY_US }));
-                Step::Transfer(Transfer { from: token, max_fence, to, ttl: span(ttl), is_resumption: at % 2 == 0 })
+                let request = Transfer { from: token, max_fence, to, ttl: span(ttl), is_resumption: at % 2 == 0 };
+                if !request.is_resumption && !downgrade && max_fence.is_none() {
+                    Step::Release(Release::Linger(request))
+                } else {
+                    Step::Transfer(request)
+                }
             }
             // Only an exclusive hold stores a fence, and this would lose the index of the reader's owner.
             Op::StoreFence { .. } if hold.role.is_owned_read() => return None,

@@ -152,6 +152,19 @@ async fn a_holder_can_commit_and_extend_just_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_release_in_the_grace_reports_no_loss_even_before_its_min_hold() {
+    let server = Server::start().await.unwrap();
+    let (relay, holder) = relayed(&server).await;
+    let (plain, lingering) = (take(&holder.mutex("plain")).await, take(&holder.mutex("job").min_hold(secs(60))).await);
+    relay.refuse();
+    server.restart().await.unwrap();
+    // Both releases begin before the holder can put anything back.
+    let (plain, lingering, ()) = tokio::join!(biased; plain.release(), lingering.release(), async { relay.restore() });
+    plain.unwrap();
+    lingering.unwrap();
+}
+
+#[tokio::test]
 async fn a_holder_that_misses_the_grace_has_lost_even_a_lock_that_is_free() {
     let server = Server::start().await.unwrap();
     let (relay, holder) = relayed(&server).await;

@@ -128,7 +128,8 @@ impl Lock {
                 self.position(*token).map(|at| self.holders[at].hold.role.label.clone_from(label)).is_some()
             }
             Step::Renew(request) => self.extend(request.token, store.now() + request.ttl).is_some(),
-            Step::Transfer(request) | Step::Release(Release::Linger(request)) => self.transfer(request, store),
+            Step::Transfer(request) => self.transfer(request, store),
+            Step::Release(Release::Linger(request)) => self.transfer(request, store) || store.grace_left().is_some(),
             Step::Release(Release::Token(_, token)) => {
                 self.release(*token, false, store) || store.grace_left().is_some()
             }

@@ -50,11 +50,12 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         Step::Transfer(request) | Step::Release(Release::Linger(request)) => {
             let (Transfer { from, max_fence, to, .. }, ttl) = (request, millis_up(request.ttl));
             let terms = max_fence.map_or_else(|| ttl.to_string(), |fence| format!("{ttl} {fence}"));
-            with_hold(with_token("transfer", from), to).arg(if request.is_resumption {
-                terms + " ticket"
-            } else {
-                terms
-            })
+            let source = match step {
+                Step::Release(_) => " release",
+                _ if request.is_resumption => " ticket",
+                _ => "",
+            };
+            with_hold(with_token("transfer", from), to).arg(terms + source)
         }
         Step::Release(Release::Token(kind, token)) => with_token(Names::of(*kind).release, token),
         Step::Release(Release::AllBut(token, permits)) => with_token("reduce", token).number(*permits),
