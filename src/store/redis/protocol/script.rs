@@ -7,7 +7,6 @@ use crate::base::planted;
 #[derive(Debug)]
 pub(crate) struct Script {
     text: &'static str,
-    source: OnceLock<Box<str>>,
     /// It starts with `lua/server.lua`, and so takes [one more argument](super::server).
     pub(crate) knows_server: bool,
     /// It may grant a lock, so it is also given the keys that show a server's grace.
@@ -17,24 +16,25 @@ pub(crate) struct Script {
 
 impl Script {
     pub(crate) const fn new(text: &'static str) -> Self {
-        Self { text, source: OnceLock::new(), knows_server: false, grants_locks: false, sha: OnceLock::new() }
+        Self { text, knows_server: false, grants_locks: false, sha: OnceLock::new() }
     }
 
     pub(crate) const fn knowing_server(text: &'static str) -> Self {
-        Self { text, source: OnceLock::new(), knows_server: true, grants_locks: false, sha: OnceLock::new() }
+        Self { text, knows_server: true, grants_locks: false, sha: OnceLock::new() }
     }
 
     pub(crate) const fn granting_locks(text: &'static str) -> Self {
-        Self { text, source: OnceLock::new(), knows_server: true, grants_locks: true, sha: OnceLock::new() }
+        Self { text, knows_server: true, grants_locks: true, sha: OnceLock::new() }
     }
 
     /// The script as it is sent, without its comments and indentation. Those are half of it, and a connection keeps a buffer
-    /// as large as the most that it has sent at once.
-    pub(crate) fn source(&self) -> &str {
+    /// as large as the most that it has sent at once. The result is not kept, since a script is rarely sent in full and all of
+    /// them together are about 300 KB.
+    pub(crate) fn source(&self) -> String {
         let code = |line: &'static str| {
             if line.starts_with("--") { planted::lua_statement(line).unwrap_or_default() } else { line }
         };
-        self.source.get_or_init(|| self.text.lines().flat_map(|line| [code(line.trim_start()), "\n"]).collect())
+        self.text.lines().flat_map(|line| [code(line.trim_start()), "\n"]).collect()
     }
 
     pub(crate) fn sha(&self) -> &str {

@@ -171,7 +171,7 @@ impl Probe {
     async fn try_commands(&mut self) -> Result<(Vec<String>, Option<f64>, Option<Error>)> {
         let script = &TRY_COMMANDS;
         let (mut denied, mut clock_ahead, mut no_publish) = (Vec::new(), None, None);
-        for (command, body) in [("EVAL", script.source()), ("EVALSHA", script.sha())] {
+        for (command, body) in [("EVAL", script.source().as_str()), ("EVALSHA", script.sha())] {
             let (started, sent) = (SystemTime::now(), Instant::now());
             let answer =
                 self.ask(redis::cmd(command).arg(body).arg(1).arg(&self.probe).arg(self.profile.sharded)).await?;
@@ -212,7 +212,8 @@ mod tests {
 
     #[test]
     fn every_command_that_locks_need_is_tried() {
-        let calls: Vec<_> = LOCK.source().split("redis.call('").skip(1).collect();
+        let source = LOCK.source();
+        let calls: Vec<_> = source.split("redis.call('").skip(1).collect();
         assert!(!calls.is_empty());
         for call in calls {
             let command = call.split('\'').next().unwrap();
