@@ -35,6 +35,25 @@ async fn exclusion_holds_behind_twemproxy() {
     a_hundred_busy_names(|| deployment.builder()).await;
 }
 
+/// Behind a proxy each name has a call of its own, and each call that finds no script is sent again with a copy of it.
+#[tokio::test]
+async fn a_connection_that_has_carried_many_scripts_is_replaced_to_free_its_buffer() {
+    let deployment = Deployment::start(Topology::Twemproxy).await;
+    let relays = deployment.relays();
+    let client = connect(relays.builder().request_timeout(PATIENCE).ttl(10 * PATIENCE)).await;
+    let guards = join_all(names(30).into_iter().map(async |name| take(&client.mutex(name)).await)).await;
+    join_all(deployment.servers().iter().map(|server| server.run(&["SCRIPT", "FLUSH"]))).await;
+    join_all(guards.into_iter().map(async |guard| guard.release().await.unwrap())).await;
+
+    // Every shard has the script again, so only a new connection sends it in full.
+    eventually("the connection is replaced", async || {
+        let before = relays.received(Direction::Requests);
+        take(&client.mutex("job")).await.release().await.unwrap();
+        relays.received(Direction::Requests) > before + (32 << 10)
+    })
+    .await;
+}
+
 /// twemproxy closes its connection to a server that says that it is full. It then answers every request that was on that
 /// connection with an error of its own, although the server has run them.
 #[tokio::test]

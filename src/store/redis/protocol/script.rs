@@ -12,19 +12,20 @@ pub(crate) struct Script {
     /// It may grant a lock, so it is also given the keys that show a server's grace.
     pub(crate) grants_locks: bool,
     sha: OnceLock<String>,
+    size: OnceLock<usize>,
 }
 
 impl Script {
     pub(crate) const fn new(text: &'static str) -> Self {
-        Self { text, knows_server: false, grants_locks: false, sha: OnceLock::new() }
+        Self { text, knows_server: false, grants_locks: false, sha: OnceLock::new(), size: OnceLock::new() }
     }
 
     pub(crate) const fn knowing_server(text: &'static str) -> Self {
-        Self { text, knows_server: true, grants_locks: false, sha: OnceLock::new() }
+        Self { text, knows_server: true, grants_locks: false, sha: OnceLock::new(), size: OnceLock::new() }
     }
 
     pub(crate) const fn granting_locks(text: &'static str) -> Self {
-        Self { text, knows_server: true, grants_locks: true, sha: OnceLock::new() }
+        Self { text, knows_server: true, grants_locks: true, sha: OnceLock::new(), size: OnceLock::new() }
     }
 
     /// The script as it is sent, without its comments and indentation. Those are half of it, and a connection keeps a buffer
@@ -35,6 +36,11 @@ impl Script {
             if line.starts_with("--") { planted::lua_statement(line).unwrap_or_default() } else { line }
         };
         self.text.lines().flat_map(|line| [code(line.trim_start()), "\n"]).collect()
+    }
+
+    /// The length of the [source](Self::source).
+    pub(crate) fn size(&self) -> usize {
+        *self.size.get_or_init(|| self.source().len())
     }
 
     pub(crate) fn sha(&self) -> &str {

@@ -41,7 +41,7 @@ impl Endpoint {
 
 pub(super) struct Node {
     pub(super) endpoint: Arc<Endpoint>,
-    links: [OnceLock<mpsc::UnboundedSender<QueuedRequest>>; 3],
+    links: [OnceLock<mpsc::UnboundedSender<Box<QueuedRequest>>>; 3],
     /// The client's own channels have the second, since a server closes the connection of a paused client that others
     /// flood with messages, and that would look like the client's death.
     listeners: [OnceLock<mpsc::UnboundedSender<Arc<ChannelSubscription>>>; 2],
@@ -67,7 +67,7 @@ impl Node {
             self.heartbeat.call_once(|| heartbeat::start(transport, self));
             link::start(transport, &self.endpoint, lane)
         });
-        let _ = link.send(queued);
+        let _ = link.send(Box::new(queued));
     }
 
     pub(super) fn listen(&self, transport: &Arc<Transport>, subscription: Arc<ChannelSubscription>) {

@@ -39,7 +39,8 @@ struct Link {
     transport: Arc<Transport>,
     endpoint: Arc<Endpoint>,
     lane: Lane,
-    incoming: mpsc::UnboundedReceiver<QueuedRequest>,
+    /// Requests are boxed here, since even an idle channel keeps room for 64 of them.
+    incoming: mpsc::UnboundedReceiver<Box<QueuedRequest>>,
     redial: watch::Receiver<()>,
     /// Not yet sent on the present connection.
     outbox: VecDeque<QueuedRequest>,
@@ -56,7 +57,7 @@ pub(super) fn start(
     transport: &Arc<Transport>,
     endpoint: &Arc<Endpoint>,
     lane: Lane,
-) -> mpsc::UnboundedSender<QueuedRequest> {
+) -> mpsc::UnboundedSender<Box<QueuedRequest>> {
     let (requests, incoming) = mpsc::unbounded_channel();
     let link = Link {
         transport: transport.clone(),
@@ -83,7 +84,7 @@ impl Link {
             if self.outbox.is_empty() && self.replacement.is_none() && !redials_unasked {
                 self.dials.clear();
                 match self.incoming.recv().await {
-                    Some(queued) => self.outbox.push_back(queued),
+                    Some(queued) => self.outbox.push_back(*queued),
                     None => return,
                 }
             }
@@ -146,7 +147,7 @@ impl Link {
                 output = &mut done => return output,
                 Some(mut queued) = self.incoming.recv() => match &self.down {
                     Some(error) if self.transport.settings.quorum_member => queued.answer(Err(error.clone())),
-                    _ => self.outbox.push_back(queued),
+                    _ => self.outbox.push_back(*queued),
                 },
             }
         }

@@ -20,6 +20,8 @@ use crate::store::redis::transport::request::QueuedRequest;
 pub(super) struct Extras {
     pub(super) surveys: usize,
     pub(super) waits: bool,
+    /// The size of the scripts that its batches carry in full.
+    pub(super) script_bytes: usize,
 }
 
 /// `script_sent` says whether the lock script has been sent in full on this connection. `has_unconfirmed` says whether
@@ -55,7 +57,7 @@ pub(super) fn build(
         restart_grace: settings.restart_grace,
         surveyed_runs: server.run.names(),
     };
-    let mut loaded = Vec::new();
+    let (mut loaded, mut script_bytes) = (Vec::new(), 0);
     for batch in batches {
         if batch[0].asking {
             pipeline.cmd("ASKING");
@@ -66,6 +68,7 @@ pub(super) fn build(
         let with_source = first_step || needs_source(misses, server.cluster && loaded.contains(&script));
         if with_source {
             loaded.push(script);
+            script_bytes += batch[0].call().map_or(0, |call| call.script.size());
         }
         let terms = ServerTerms { is_moving: batch[0].asking, ..terms };
         pipeline.add_command(batch::command(batch, server, terms, with_source));
@@ -78,7 +81,7 @@ pub(super) fn build(
             pipeline.cmd("WAIT").arg(needed).arg(link.replica_wait().as_millis().max(1).to_string());
         }
     }
-    (pipeline, Extras { surveys, waits })
+    (pipeline, Extras { surveys, waits, script_bytes })
 }
 
 /// Whether a call must carry its script in full. `misses` is how often a server has lacked the script for it.

@@ -43,6 +43,8 @@ const PAUSE: Duration = Duration::from_millis(1);
 /// A connection keeps buffers as large as the most that it has carried at once. So one that has carried a request of this
 /// size is closed, at its first idle moment from [`RETIRE_AFTER`] on.
 const LARGE_REQUEST: usize = 1 << 20;
+/// The same goes for a pipeline with so many bytes of scripts that are sent in full, which is more than any one script.
+const MANY_SCRIPTS: usize = 96 << 10;
 const RETIRE_AFTER: Duration = Duration::from_millis(500);
 /// A reply that takes longer than this while bytes arrive shows a slow link.
 const SLOW_REPLY: Duration = Duration::from_millis(40);
@@ -168,7 +170,7 @@ pub(super) async fn serve(
             }
             count = session.link.incoming.recv_many(&mut arrivals, MAX_REQUESTS_IN_A_PIPELINE), if open => {
                 open = count > 0;
-                arrivals.drain(..).for_each(|queued| session.admit(queued));
+                arrivals.drain(..).for_each(|queued| session.admit(*queued));
                 session.gather().await;
                 Ok(())
             }
@@ -229,7 +231,7 @@ impl Session<'_> {
         if !self.in_flight.is_empty() || self.last_answered > 2 {
             tokio::task::yield_now().await;
             while let Ok(queued) = self.link.incoming.try_recv() {
-                self.admit(queued);
+                self.admit(*queued);
             }
         }
     }
@@ -279,7 +281,9 @@ impl Session<'_> {
         if pipeline.is_empty() {
             return None;
         }
-        if self.link.lane == Lane::Bulk && batches.iter().flatten().any(|queued| queued.bytes() >= LARGE_REQUEST) {
+        let has_a_large_request =
+            self.link.lane == Lane::Bulk && batches.iter().flatten().any(|queued| queued.bytes() >= LARGE_REQUEST);
+        if has_a_large_request || extras.script_bytes >= MANY_SCRIPTS {
             self.retire_at = Some(now + RETIRE_AFTER);
         }
         let load = Load::of(batches.iter().flatten());
