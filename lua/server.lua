@@ -1,7 +1,7 @@
 -- What the client knows of the server that runs a script. The transport adds it to the call as the last argument:
 --   <flags>, or
 --   <flags> <end of the grace, ms, or 0> <memory> <tag> <steps> <moving> <prefix>
---     flags    how many keys at the end of KEYS exist during the grace of a server: see survey.lua
+--     flags    how many keys at the end of KEYS exist during the grace of a server: see run_marker.lua
 --     memory   "unlimited"; "limited", if it has maxmemory and does not evict; "evicts", if it evicts keys that have an
 --              expiry; or "forgets", if it evicts any key
 --     tag      that of the index of deadlines and of the directory of copies: see eviction/

@@ -1,4 +1,4 @@
--- A new run of a server grants nothing during its grace: see survey.lua. The client says when that ends. It names the
+-- A new run of a server grants nothing during its grace: see run_marker.lua. The client says when that ends. It names the
 -- grace's flag as well where it can, since a proxy may keep a connection open while the server behind it restarts.
 
 local grace_left_ms

@@ -1,5 +1,8 @@
 //! A master is killed and started again, empty or from an older snapshot.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use futures_util::future::try_join_all;
 use redlatch::LossReason;
 use redlatch::recipes::Writes;
@@ -7,6 +10,8 @@ use redlatch::testing::{Direction, Flow, Relay};
 use test_support::{lasting_proxy, relayed, server_and_client};
 
 use super::*;
+
+const ONLY_IN_A_SURVEY: &str = "return 'unfit TIME";
 
 async fn every_hold_outlasts_a_restart(topology: Topology) {
     let deployment = Deployment::start(topology).await;
@@ -69,9 +74,30 @@ async fn a_new_run_has_a_grace_even_if_the_survey_ahead_of_its_first_script_fail
     let server = Server::start().await.unwrap();
     let restarted = Instant::now();
     server.restart().await.unwrap();
-    let spoils_surveys = test_support::rewriter::overwriting(server.addr(), "local YOUNG_SECONDS", "spoil").await;
+    let spoils_surveys = test_support::rewriter::overwriting(server.addr(), ONLY_IN_A_SURVEY, "spoil").await;
     let _held = take(&connect(Client::builder(spoils_surveys)).await.mutex("job")).await;
     assert!(restarted.elapsed() >= secs(2), "a holder would have had no time to reclaim its lock");
+}
+
+#[tokio::test]
+async fn a_promoted_server_has_a_grace_even_if_the_survey_ahead_of_its_first_script_fails() {
+    let (server, former_master) = (Server::start().await.unwrap(), Server::start().await.unwrap());
+    let spoils_next_survey = Arc::new(AtomicBool::new(false));
+    let spoils = spoils_next_survey.clone();
+    let url = test_support::rewriter::rewriter(server.addr(), Duration::ZERO, move |bytes| {
+        let start = bytes.windows(ONLY_IN_A_SURVEY.len()).position(|text| text == ONLY_IN_A_SURVEY.as_bytes());
+        if let Some(start) = start.filter(|_| spoils.swap(false, Relaxed)) {
+            bytes[start] = b'!';
+        }
+    });
+    let client = connect(Client::builder(url.await)).await;
+    server.run(&["REPLICAOF", "127.0.0.1", &former_master.addr().port().to_string()]).await;
+    server.run(&["REPLICAOF", "NO", "ONE"]).await;
+    let promoted = Instant::now();
+    spoils_next_survey.store(true, Relaxed);
+    let _held = take(&client.mutex("job")).await;
+    assert!(!spoils_next_survey.load(Relaxed), "no survey was spoiled");
+    assert!(promoted.elapsed() >= GRACE, "a holder would have had no time to reclaim its lock");
 }
 
 #[tokio::test]

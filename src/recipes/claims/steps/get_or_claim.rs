@@ -21,9 +21,9 @@ use crate::store::{Acquire, Acquired, Hold, IfBusy, Pending, RecordKey, RecordSt
 /// The script for one recipe's records. It is given the recipe's file for new keys, and its files for keys in use.
 macro_rules! get_or_claim_script {
     ($new:literal; $($in_use:literal),+) => {{
-        use $crate::store::redis::protocol::script::{Script, lazy, lock_reader, lua, on_a_lock, with_copies};
+        use $crate::store::redis::protocol::script::{Script, lazy, lock_reader, lua, on_a_first_call, on_a_lock, with_copies};
         Script::granting_locks(concat!(
-            lua!("first_call"),
+            on_a_first_call!(),
             on_a_lock!(),
             lua!("recipes/lib/run", "lock/lib/clock", "lock/lib/counter", "lock/shortcuts/fence"),
             lua!("recipes/lib/expiry", "claims/take", $new),

@@ -12,20 +12,19 @@ pub(crate) struct Script {
     /// It may grant a lock, so it is also given the keys that show a server's grace.
     pub(crate) grants_locks: bool,
     sha: OnceLock<String>,
-    size: OnceLock<usize>,
 }
 
 impl Script {
     pub(crate) const fn new(text: &'static str) -> Self {
-        Self { text, knows_server: false, grants_locks: false, sha: OnceLock::new(), size: OnceLock::new() }
+        Self { text, knows_server: false, grants_locks: false, sha: OnceLock::new() }
     }
 
     pub(crate) const fn knowing_server(text: &'static str) -> Self {
-        Self { text, knows_server: true, grants_locks: false, sha: OnceLock::new(), size: OnceLock::new() }
+        Self { text, knows_server: true, grants_locks: false, sha: OnceLock::new() }
     }
 
     pub(crate) const fn granting_locks(text: &'static str) -> Self {
-        Self { text, knows_server: true, grants_locks: true, sha: OnceLock::new(), size: OnceLock::new() }
+        Self { text, knows_server: true, grants_locks: true, sha: OnceLock::new() }
     }
 
     /// The script as it is sent, without its comments and indentation. Those are half of it, and a connection keeps a buffer
@@ -36,11 +35,6 @@ impl Script {
             if line.starts_with("--") { planted::lua_statement(line).unwrap_or_default() } else { line }
         };
         self.text.lines().flat_map(|line| [code(line.trim_start()), "\n"]).collect()
-    }
-
-    /// The length of the [source](Self::source).
-    pub(crate) fn size(&self) -> usize {
-        *self.size.get_or_init(|| self.source().len())
     }
 
     pub(crate) fn sha(&self) -> &str {
@@ -100,9 +94,22 @@ macro_rules! on_a_lock {
 }
 pub(crate) use on_a_lock;
 
+/// What a script that can grant a lock does first, if it is sent in full: see `lua/first_call.lua`.
+macro_rules! on_a_first_call {
+    () => {
+        concat!(
+            "if string.sub(ARGV[#ARGV], 1, 6) == 'first ' then\n",
+            lua!("lock/lib/clock", "lock/lib/info", "run_marker", "first_call"),
+            "end\n",
+        )
+    };
+}
+pub(crate) use on_a_first_call;
+
 /// Every lock step.
 pub(crate) static LOCK: Script = Script::granting_locks(concat!(
-    lua!("lock/header", "first_call"),
+    lua!("lock/header"),
+    on_a_first_call!(),
     with_copies!(),
     lazy!(
         "load_steps",
@@ -138,7 +145,7 @@ pub(crate) static IDENTIFY: Script = Script::new(lua!("identify"));
 
 /// Tells a client about one run of a server.
 pub(crate) static SURVEY: Script =
-    Script::new(lua!("lock/lib/clock", "lock/lib/info", "eviction/index", "eviction/idle", "survey"));
+    Script::new(lua!("lock/lib/clock", "lock/lib/info", "eviction/index", "eviction/idle", "run_marker", "survey"));
 
 /// Deletes the keys of one slot whose time is up, on a server that evicts.
 pub(crate) static SWEEP: Script =

@@ -76,7 +76,12 @@ impl ServerTerms<'_> {
     pub(crate) fn write_first_call(&self, command: &mut Cmd) {
         let (grace_ms, flags) = (self.restart_grace.as_millis(), self.grace_flags.len());
         if grace_ms > 0 && flags > 0 {
-            command.write_arg_fmt(format_args!("first {grace_ms} {flags} {}", self.surveyed_runs.join(" ")));
+            command.write_arg_fmt(format_args!("first {grace_ms} {flags} {}", list_of_runs(self.surveyed_runs)));
         }
     }
+}
+
+/// The names of runs as `lua/run_marker.lua` takes them.
+pub(crate) fn list_of_runs(names: &[String]) -> String {
+    names.iter().flat_map(|name| [name, " "]).collect()
 }

@@ -50,7 +50,8 @@ pub(super) fn identifies(batch: &[QueuedRequest]) -> bool {
     batch.iter().any(|queued| queued.request.identifies)
 }
 
-pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTerms<'_>, with_source: bool) -> Cmd {
+/// With the `source` of its script, a call is sent in full.
+pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTerms<'_>, source: Option<&str>) -> Cmd {
     let script = match &batch[0].request.work {
         Work::Script(call) => call.script,
         Work::Command(command) => return (**command).clone(),
@@ -60,11 +61,10 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
     let mut command =
         Cmd::with_capacity(8 + 7 * batch.len(), 128 + calls.iter().map(|call| call.size()).sum::<usize>());
     // Not SCRIPT LOAD, which some services deny and proxies cannot route.
-    if with_source {
-        command.arg("EVAL").arg(script.source());
-    } else {
-        command.arg("EVALSHA").arg(script.sha());
-    }
+    match source {
+        Some(source) => command.arg("EVAL").arg(source),
+        None => command.arg("EVALSHA").arg(script.sha()),
+    };
     let terms = if script.grants_locks { terms } else { ServerTerms { grace_flags: &[], ..terms } };
     if batch[0].is_step() {
         let delivery = match (server.sharded, batch[0].asking) {
@@ -81,7 +81,7 @@ pub(super) fn command(batch: &[QueuedRequest], server: &Profile, terms: ServerTe
         calls[0].keys().chain(calls[0].args()).for_each(|word| command.write_arg(word));
     }
     terms.write(&mut command, &calls);
-    if with_source {
+    if source.is_some() {
         terms.write_first_call(&mut command);
     }
     command

@@ -9,7 +9,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::redis::protocol::keys::{grace_flag_name, marker_name, swept_names};
 use crate::store::redis::protocol::reply;
 use crate::store::redis::protocol::script::{IDENTIFY, SURVEY};
-use crate::store::redis::protocol::server::MemoryPolicy;
+use crate::store::redis::protocol::server::{MemoryPolicy, list_of_runs};
 use crate::store::redis::transport::driver::Connection;
 use crate::store::redis::transport::profile::Profile;
 use crate::store::redis::transport::{Settings, failure};
@@ -144,7 +144,7 @@ pub(crate) fn commands(server: &Profile, settings: &Settings, known: Option<&Run
         0 => String::new(),
         millis => millis.to_string(),
     };
-    let known: String = known.iter().flat_map(|run| run.names()).flat_map(|name| [name, " "]).collect();
+    let (source, known) = (SURVEY.source(), list_of_runs(known.map_or(&[], Run::names)));
     let command = |marker: Option<&String>| {
         let mut keys = Vec::from_iter(marker.cloned());
         if let Some(marker) = marker.filter(|_| server.takes_any_keys()) {
@@ -152,7 +152,7 @@ pub(crate) fn commands(server: &Profile, settings: &Settings, known: Option<&Run
             keys.extend(swept_names(&settings.prefix, 0));
         }
         let mut command = redis::cmd("EVAL");
-        command.arg(SURVEY.source()).arg(keys.len()).arg(keys).arg(&grace).arg(&known);
+        command.arg(&source).arg(keys.len()).arg(keys).arg(&grace).arg(&known);
         command
     };
     match &server.markers[..] {
@@ -174,12 +174,12 @@ pub(crate) async fn find_markers(
     if server.single {
         return Ok(Ok(vec![marker_name(prefix, 0)]));
     }
-    let (mut markers, mut servers) = (Vec::new(), Vec::new());
+    let (source, mut markers, mut servers) = (IDENTIFY.source(), Vec::new(), Vec::new());
     for first in (0..MAX_MARKERS_TRIED).step_by(MARKERS_TRIED_AT_ONCE as usize).take_while(|_| !server.is_replica) {
         let names: Vec<_> = (first..first + MARKERS_TRIED_AT_ONCE).map(|number| marker_name(prefix, number)).collect();
         let mut questions = redis::pipe();
         for name in &names {
-            questions.cmd("EVAL").arg(IDENTIFY.source()).arg(1).arg(name);
+            questions.cmd("EVAL").arg(&source).arg(1).arg(name);
         }
         let answers = connection.send_packed_commands(&questions, 0, names.len()).await?;
         if let Some(Value::ServerError(error)) = answers.iter().find(|answer| failure::is_cluster_down(answer)) {

@@ -1,5 +1,6 @@
 //! One pipeline of scripts: first any surveys, then the batches, and last any WAIT.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redis::{Pipeline, Value};
@@ -57,21 +58,23 @@ pub(super) fn build(
         restart_grace: settings.restart_grace,
         surveyed_runs: server.run.names(),
     };
-    let (mut loaded, mut script_bytes) = (Vec::new(), 0);
+    let (mut sources, mut script_bytes) = (BTreeMap::new(), 0);
     for batch in batches {
         if batch[0].asking {
             pipeline.cmd("ASKING");
         }
         let first_step = batch[0].call().is_some_and(Call::is_on_a_lock) && !std::mem::replace(script_sent, true);
-        let script = batch[0].call().map(|call| std::ptr::from_ref(call.script));
         let misses = batch.iter().map(|queued| queued.script_misses).max().unwrap_or(0);
-        let with_source = first_step || needs_source(misses, server.cluster && loaded.contains(&script));
-        if with_source {
-            loaded.push(script);
-            script_bytes += batch[0].call().map_or(0, |call| call.script.size());
+        let mut source = None;
+        if let Some(script) = batch[0].call().map(|call| call.script)
+            && (first_step || needs_source(misses, server.cluster && sources.contains_key(script.sha())))
+        {
+            let text: &String = sources.entry(script.sha()).or_insert_with(|| script.source());
+            script_bytes += text.len();
+            source = Some(text.as_str());
         }
         let terms = ServerTerms { is_moving: batch[0].asking, ..terms };
-        pipeline.add_command(batch::command(batch, server, terms, with_source));
+        pipeline.add_command(batch::command(batch, server, terms, source));
     }
     let mut waits = has_unconfirmed || requests().any(|queued| queued.request.needs_replicas.is_some());
     if waits {
