@@ -91,6 +91,10 @@ fn overdue_after(time: Instant, valid_until: Instant) -> Instant {
 }
 
 impl HoldState {
+    pub(super) fn is_due(&self, now: Instant) -> bool {
+        self.due.is_none_or(|due| due <= now)
+    }
+
     /// The TTL that covers what the guard counts on.
     pub(super) fn ttl_relied_on(&self, now: Instant) -> Duration {
         ttl_covering(self.validity.until().map_or(Duration::ZERO, |until| until.saturating_duration_since(now)))
@@ -166,15 +170,15 @@ impl ActiveHold {
     /// The watchdog calls this when the hold is due. It gives the renewal that it sent, if any.
     pub(super) fn on_due(self: Arc<Self>) -> Option<impl Future<Output = ()> + Send> {
         let core = self.core().clone();
-        self.renew_if(&core.store, |state, now| state.due.is_none_or(|due| due <= now))
+        self.renew_if(&core.store, HoldState::is_due)
     }
 
     /// Does what is due through `store`, if `is_due` says so.
-    pub(super) fn renew_if<IsDue: FnOnce(&HoldState, Instant) -> bool>(
+    pub(super) fn renew_if(
         self: Arc<Self>,
         store: &Store,
-        is_due: IsDue,
-    ) -> Option<impl Future<Output = ()> + Send + use<IsDue>> {
+        is_due: fn(&HoldState, Instant) -> bool,
+    ) -> Option<impl Future<Output = ()> + Send + use<>> {
         let mut state = self.state.lock();
         let now = Instant::now();
         if state.is_over || !is_due(&state, now) {

@@ -36,9 +36,17 @@ struct Table<Hold> {
     next_look: Option<Instant>,
     /// A hold has been scheduled since the standby last looked.
     has_been_busy: bool,
+    /// How many holds the watchdog has taken, and since when.
+    taken: (usize, Instant),
     /// When the store last asked for every hold to be reclaimed.
     last_reclaim: Option<Instant>,
     is_stopped: bool,
+}
+
+impl<Hold> Table<Hold> {
+    fn due(&self, now: Instant, most: usize) -> Vec<Arc<Hold>> {
+        self.holds.range(..=(now, u64::MAX)).take(most).map(|(_, hold)| hold.clone()).collect()
+    }
 }
 
 /// When a hold is to be looked at.
@@ -56,6 +64,7 @@ impl<Hold> Schedule<Hold> {
             next_wake: None,
             next_look: None,
             has_been_busy: false,
+            taken: (0, Instant::now()),
             last_reclaim: None,
             is_stopped: false,
         };
@@ -147,7 +156,8 @@ impl<Hold> Schedule<Hold> {
         if table.next_wake.is_some_and(|next| next > now) {
             return Vec::new();
         }
-        let due: Vec<_> = table.holds.range(..=(now, u64::MAX)).take(most).map(|(_, hold)| hold.clone()).collect();
+        let due = table.due(now, most);
+        table.taken.0 = table.taken.0.saturating_add(due.len());
         table.next_wake = Some(table.holds.keys().nth(due.len()).map_or(now + IDLE, |&(due, _)| due));
         due
     }
@@ -159,6 +169,17 @@ impl<Hold> Schedule<Hold> {
 
 /// For the standby.
 impl<Hold> Schedule<Hold> {
+    /// Gives up to `most` holds that are due, which the watchdog may take as well.
+    pub(super) fn due(&self, most: usize) -> Vec<Arc<Hold>> {
+        self.table.lock().due(Instant::now(), most)
+    }
+
+    /// How many holds a second the watchdog has taken since this was last called.
+    pub(super) fn take_pace(&self) -> f64 {
+        let (count, since) = std::mem::replace(&mut self.table.lock().taken, (0, Instant::now()));
+        count as f64 / since.elapsed().max(Duration::from_millis(1)).as_secs_f64()
+    }
+
     /// The earliest time at which a renewal may be overdue.
     pub(super) fn next_look(&self) -> Option<Instant> {
         self.table.lock().next_look

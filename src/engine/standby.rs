@@ -5,6 +5,10 @@
 //! renewal is overdue. It then opens a store of its own, which keeps to the same rules as the client's. Otherwise it
 //! sleeps, and has no connection.
 //!
+//! Renewals are also late when a client has more holds than it or its server can renew in time, and more load would then lose
+//! locks. So the standby leaves the unsent renewals to a watchdog that works at full pace, sends its own in rounds, and spends
+//! only a small share of its time in looking for late ones.
+//!
 //! The first grant in the process starts the thread, and all clients share it.
 
 use std::future::pending;
@@ -13,13 +17,13 @@ use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use super::hold::HoldState;
+use super::hold::{ActiveHold, HoldState, Holds};
 use super::parts::Engine;
 use super::reclaim;
 use crate::base::error::Result;
@@ -28,10 +32,20 @@ use crate::store::Store;
 
 /// A runtime that takes longer than this over a probe counts as blocked. That leaves time to reclaim within a grace.
 const PROBE_PERIOD: Duration = Duration::from_millis(400);
-/// How often the holds are gone through while the runtime is blocked.
-const LOOK_WHILE_BLOCKED: Duration = Duration::from_millis(100);
+/// How often the holds that are due are renewed while the runtime is blocked.
+const PERIOD_WHILE_BLOCKED: Duration = Duration::from_millis(100);
 /// A client that takes many brief locks wakes the thread at most this often.
 const MIN_PAUSE: Duration = Duration::from_millis(10);
+/// After a look through all the holds, there is no other for so long for each hold. That is about ten times what the look takes.
+const REST_PER_HOLD: Duration = Duration::from_micros(2);
+/// A watchdog that takes so many holds a second is held up neither by its runtime nor by another task.
+const FULL_PACE: f64 = 20_000.0;
+/// The most holds in one round. After a full round, the next begins once every renewal is answered, or after [`MAX_ROUND`].
+const HOLDS_AT_ONCE: usize = 512;
+const MAX_ROUND: Duration = Duration::from_millis(1);
+/// With so many renewals unanswered a server is overloaded or silent, and a round may last for [`MAX_SLOW_ROUND`].
+const MANY_UNANSWERED: usize = 16_384;
+const MAX_SLOW_ROUND: Duration = Duration::from_millis(10);
 /// The standby's store is closed once it has not been needed for so long.
 const LINGER: Duration = Duration::from_secs(2);
 /// A process whose runtime makes no progress for so long is taken to be deadlocked, and must not keep its locks.
@@ -81,6 +95,59 @@ impl Drop for OwnStore {
     }
 }
 
+/// The renewals that the standby has found to be overdue, and has not yet dealt with.
+#[derive(Default)]
+struct Backlog {
+    /// The holds whose renewals have been sent.
+    unanswered: Vec<Arc<ActiveHold>>,
+    /// There are others, whose renewals have not been sent. The schedule gives those as due.
+    has_unsent: bool,
+}
+
+impl Backlog {
+    /// Finds what is overdue among `holds`, and tells the schedule when to look again.
+    fn among(holds: Vec<Arc<ActiveHold>>, schedule: &Holds, now: Instant) -> Self {
+        let (mut backlog, mut next_look) = (Self::default(), None);
+        for hold in holds {
+            let state = hold.state.lock();
+            let Some(overdue) = state.overdue else { continue };
+            // A renewal that is about to be sent will be overdue at a time that only another look can find.
+            let look = if overdue > now { overdue } else { now + MIN_PAUSE };
+            next_look = Some(next_look.map_or(look, |next: Instant| next.min(look)));
+            if overdue <= now && state.is_due(now) {
+                backlog.has_unsent = true;
+            } else if overdue <= now {
+                backlog.unanswered.push(hold.clone());
+            }
+        }
+        if let Some(time) = next_look {
+            schedule.look_by(time);
+        }
+        backlog
+    }
+
+    fn is_empty(&self) -> bool {
+        self.unanswered.is_empty() && !self.has_unsent
+    }
+
+    /// Sends one round of renewals. Those that went unanswered come first, since they have waited longest.
+    fn send_round(&mut self, schedule: &Holds, store: &Store) -> Vec<impl Future<Output = ()> + Send + use<>> {
+        let again = self.unanswered.drain(self.unanswered.len().saturating_sub(HOLDS_AT_ONCE)..);
+        let room = HOLDS_AT_ONCE - again.len();
+        let mut renewals: Vec<_> = again.filter_map(|hold| hold.renew_if(store, is_overdue)).collect();
+        if self.has_unsent {
+            let due = schedule.due(room);
+            self.has_unsent = due.len() == room;
+            renewals.extend(due.into_iter().filter_map(|hold| hold.renew_if(store, HoldState::is_due)));
+        }
+        renewals
+    }
+}
+
+fn is_overdue(state: &HoldState, now: Instant) -> bool {
+    state.overdue.is_some_and(|time| time <= now)
+}
+
 impl Standby {
     async fn run(mut self) {
         if let Some(engine) = self.engine.upgrade() {
@@ -94,7 +161,7 @@ impl Standby {
     async fn stand_by(&mut self, engine: &Arc<Engine>) {
         let schedule = &engine.holds;
         let mut renewals = FuturesUnordered::new();
-        let mut has_given_up = false;
+        let (mut has_given_up, mut backlog, mut rests_until) = (false, Backlog::default(), Instant::now());
         loop {
             let now = Instant::now();
             let blocked_for = self.blocked_for(now);
@@ -104,28 +171,27 @@ impl Standby {
             }
             has_given_up = blocked_for >= self.max_blocked;
 
-            let is_time = schedule.next_look().is_some_and(|look| look <= now);
-            if is_blocked || is_time || schedule.is_empty() {
+            let is_time = schedule.next_look().is_some_and(|look| look.max(rests_until) <= now);
+            if is_time || schedule.is_empty() {
                 let holds = schedule.begin_look(now + PROBE_PERIOD, now + self.max_blocked);
-                let is_late = move |state: &HoldState, now| {
-                    state.overdue.is_some_and(|time| time <= now)
-                        || is_blocked && state.due.is_some_and(|due| due <= now)
-                };
-                for hold in holds.into_iter().filter(|_| !has_given_up) {
-                    let is_needed = is_blocked || is_late(&hold.state.lock(), now);
-                    if is_needed && let Some(store) = self.store(engine, now) {
-                        renewals.extend(hold.clone().renew_if(store, is_late));
-                    }
-                    let overdue = hold.state.lock().overdue;
-                    overdue.filter(|&time| time > now).into_iter().for_each(|time| schedule.look_by(time));
-                }
+                rests_until = now + REST_PER_HOLD.mul_f64(holds.len() as f64);
+                backlog = Backlog::among(if has_given_up { Vec::new() } else { holds }, schedule, now);
+                backlog.has_unsent &= schedule.take_pace() < FULL_PACE;
+            }
+            backlog.has_unsent |= is_blocked && !schedule.is_empty();
+            let is_needed = !backlog.is_empty() && !has_given_up;
+            match is_needed.then(|| self.store(engine, now)).flatten() {
+                Some(store) => renewals.extend(backlog.send_round(schedule, store)),
+                None => backlog = Backlog::default(),
             }
             self.store.take_if(|own| has_given_up || own.last_needed + LINGER <= now);
 
-            let period = if is_blocked { LOOK_WHILE_BLOCKED } else { PROBE_PERIOD };
+            let period = if is_blocked { PERIOD_WHILE_BLOCKED } else { PROBE_PERIOD };
+            let max_round = if renewals.len() < MANY_UNANSWERED { MAX_ROUND } else { MAX_SLOW_ROUND };
             let pause = async {
                 match schedule.next_look() {
-                    Some(look) => sleep_until(look.min(now + period)).await,
+                    _ if !backlog.is_empty() => sleep(max_round).await,
+                    Some(look) => sleep_until(look.max(rests_until).min(now + period)).await,
                     None if self.store.is_some() => sleep(period).await,
                     None => pending().await,
                 }
@@ -136,7 +202,7 @@ impl Standby {
             };
             let answers = async {
                 while renewals.next().await.is_some() {}
-                pending().await
+                if backlog.is_empty() { pending().await } else { yield_now().await }
             };
             tokio::select! {
                 () = pause => {}
@@ -159,8 +225,8 @@ impl Standby {
 
     fn store(&mut self, engine: &Arc<Engine>, now: Instant) -> Option<&Store> {
         if self.store.is_none() {
-            telemetry::renewing_from_standby();
             let store = (self.open_store)(&Handle::current()).ok()?;
+            telemetry::renewing_from_standby();
             store.attach(reclaim::for_store(&engine.holds));
             // From its first connection on, it notices a new run of the master.
             drop(store.connect());

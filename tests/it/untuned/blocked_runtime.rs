@@ -3,6 +3,7 @@
 use std::sync::{Arc, Barrier};
 use std::thread;
 
+use futures_util::future::try_join_all;
 use tokio::runtime;
 
 use super::*;
@@ -57,6 +58,15 @@ async fn every_hold_outlasts_a_blocked_runtime_on_a_cluster_with_replicas() {
     let holdings = Holdings::take(&client, "").await;
     thread::sleep(3 * TTL);
     holdings.are_kept_from(&client).await;
+}
+
+#[tokio::test]
+async fn thousands_of_holds_that_are_due_together_outlast_a_blocked_runtime() {
+    let (server, ttl) = (Server::start().await.unwrap(), secs(6));
+    let client = connect(Client::builder(server.url()).ttl(ttl)).await;
+    let guards = try_join_all(names(3_000).iter().map(|name| client.mutex(name).lock())).await.unwrap();
+    thread::sleep(ttl * 3 / 2);
+    try_join_all(guards.into_iter().map(|guard| guard.release())).await.unwrap();
 }
 
 #[tokio::test]
