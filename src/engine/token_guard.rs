@@ -10,7 +10,7 @@ use super::spec::Spec;
 use crate::base::error::Result;
 use crate::base::planted::is_planted;
 use crate::base::telemetry;
-use crate::store::{Found, Hold, Pending, Release, Token, Transfer, Tries};
+use crate::store::{Found, Hold, Pending, Release, Token, Transfer, TransferPurpose, Tries};
 
 /// It releases its token when it is dropped. A token that has been released is never used again, because that
 /// release could arrive late and end a newer grant.
@@ -48,7 +48,7 @@ impl TokenGuard {
             // The hold moves to a token that nobody has, so that a late renewal cannot prolong it.
             Some(ttl) => {
                 let to = Hold { token: self.core().new_token(), ..self.to_hold(None) };
-                Release::Linger(Transfer { from: self.id, max_fence: None, to, ttl, is_resumption: false })
+                Release::Linger(Transfer { from: self.id, max_fence: None, to, ttl, purpose: TransferPurpose::Release })
             }
             None => Release::Token(self.spec.role.kind, self.id),
         }))

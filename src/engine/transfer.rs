@@ -24,7 +24,7 @@ use super::validity::{Confirmed, LossReason, Won, ttl_covering};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::fence::Fence;
 use crate::base::limits;
-use crate::store::{Found, Grant, LockKind, Role, Token, Transfer};
+use crate::store::{Found, Grant, LockKind, Role, Token, Transfer, TransferPurpose};
 
 /// A hold that no guard has. The bounds in its spec are what was left of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,9 +55,8 @@ impl Move {
         self.to.sent = true;
         let core = self.to.core();
         let max_fence = core.capabilities.atomic.then_some(self.fence);
-        let is_resumption = self.held_until.is_none();
-        let request =
-            Transfer { from: self.from.id, max_fence, to: self.to.to_hold(liveness.grace()), ttl, is_resumption };
+        let purpose = if self.held_until.is_none() { TransferPurpose::Resumption } else { TransferPurpose::Conversion };
+        let request = Transfer { from: self.from.id, max_fence, to: self.to.to_hold(liveness.grace()), ttl, purpose };
         let mut sent = Instant::now();
         let send = || {
             sent = Instant::now();

@@ -163,8 +163,18 @@ pub(crate) struct Transfer {
     pub(crate) max_fence: Option<Fence>,
     pub(crate) to: Hold,
     pub(crate) ttl: Duration,
-    /// `from` is a ticket's. A snapshot may have brought back one that is spent, so this waits out a grace.
-    pub(crate) is_resumption: bool,
+    pub(crate) purpose: TransferPurpose,
+}
+
+/// Why a hold is replaced, which decides what happens during a server's grace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TransferPurpose {
+    /// A guard is detached or downgraded.
+    Conversion,
+    /// The old token is a ticket's. A snapshot may have brought back one that is spent, so this waits out a grace.
+    Resumption,
+    /// A guard is released before its minimum hold. Nobody else has had the lock during a grace, so this succeeds then.
+    Release,
 }
 
 /// The ways to end a hold, or part of one. Each then serves the queue.

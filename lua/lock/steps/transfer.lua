@@ -18,8 +18,8 @@ local function replace(lock, old, new, ttl)
 end
 
 function steps.transfer(keys, token, text, terms)
-  local ttl, fence, source = string.match(terms, '^(%d+) ?(%d*) ?(%a*)$')
-  if source == 'ticket' and grace_left() then
+  local ttl, fence, purpose = string.match(terms, '^(%d+) ?(%d*) ?(%a*)$')
+  if purpose == 'ticket' and grace_left() then
     return postponed()
   end
   local lock = open(keys.lock)
@@ -29,7 +29,7 @@ function steps.transfer(keys, token, text, terms)
     extend(lock, already, tonumber(ttl))
     return 'ok'
   elseif not old or lock.layout ~= layout_of(new) then
-    return source == 'release' and grace_left() and 'ok' or 'gone'
+    return purpose == 'release' and grace_left() and 'ok' or 'gone'
   elseif fence ~= '' and old.fence > tonumber(fence) then
     -- The hold has ended, and a late copy of its acquire has given the token a second grant.
     return 'gone'

@@ -13,7 +13,7 @@ use super::twin::Twin;
 use crate::Fence;
 use crate::store::{
     Acquire, Grant, Hold, IfBusy, LockKind, Monitor, Order, Places, QueueEntry, Release, Renew, Report, Restore, Role,
-    Step, Token, Transfer,
+    Step, Token, Transfer, TransferPurpose,
 };
 
 /// How far ahead a right clock proposes, and another master's fence may be.
@@ -98,8 +98,13 @@ impl<'a> Clients<'a> {
                 self.callers.push(Caller { hold: to.clone(), ..self.callers[at].clone() });
                 let max_fence =
                     outdated.map(|old| Fence::issued(if old { now_us - 2 * DAY_US } else { now_us + 2 * DAY_US }));
-                let request = Transfer { from: token, max_fence, to, ttl: span(ttl), is_resumption: at % 2 == 0 };
-                if !request.is_resumption && !downgrade && max_fence.is_none() {
+                let purpose = match at % 2 {
+                    0 => TransferPurpose::Resumption,
+                    _ if !downgrade && max_fence.is_none() => TransferPurpose::Release,
+                    _ => TransferPurpose::Conversion,
+                };
+                let request = Transfer { from: token, max_fence, to, ttl: span(ttl), purpose };
+                if purpose == TransferPurpose::Release {
                     Step::Release(Release::Linger(request))
                 } else {
                     Step::Transfer(request)

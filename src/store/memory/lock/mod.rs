@@ -17,6 +17,7 @@ use crate::base::fence::Fence;
 use crate::store::{
     Acquire, Acquired, Busy, ClientId, Found, Grant, HOST, Hold, HoldInfo, IfBusy, ListedHolder, ListedWaiter, Listing,
     LockKind, Message, Order, Places, Release, Reply, Report, Reported, Restore, Role, Step, Token, Transfer,
+    TransferPurpose,
 };
 
 /// The places of one priority lie in a band of this width.
@@ -128,8 +129,10 @@ impl Lock {
                 self.position(*token).map(|at| self.holders[at].hold.role.label.clone_from(label)).is_some()
             }
             Step::Renew(request) => self.extend(request.token, store.now() + request.ttl).is_some(),
-            Step::Transfer(request) => self.transfer(request, store),
-            Step::Release(Release::Linger(request)) => self.transfer(request, store) || store.grace_left().is_some(),
+            Step::Transfer(request) | Step::Release(Release::Linger(request)) => {
+                self.transfer(request, store)
+                    || request.purpose == TransferPurpose::Release && store.grace_left().is_some()
+            }
             Step::Release(Release::Token(_, token)) => {
                 self.release(*token, false, store) || store.grace_left().is_some()
             }

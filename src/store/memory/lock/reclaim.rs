@@ -6,7 +6,7 @@ use super::holders::{agree_on_the_limit, as_stored};
 use super::{Context, Holder, Lock};
 use crate::base::fence::Fence;
 use crate::base::planted::is_planted;
-use crate::store::{Acquire, IfBusy, Release, Renew, Reply, Restore, Role, Step};
+use crate::store::{Acquire, IfBusy, Release, Renew, Reply, Restore, Role, Step, TransferPurpose};
 
 impl Lock {
     /// The reply to a step that is not run during a grace, of which `left` is left.
@@ -19,7 +19,7 @@ impl Lock {
                 self.stand_in_queue(request, *entry, store.now());
             }
             Step::Acquire(_) | Step::Release(Release::Force(_)) => {}
-            Step::Transfer(request) if request.is_resumption => {}
+            Step::Transfer(request) if request.purpose == TransferPurpose::Resumption => {}
             Step::Release(Release::AllBut(token, _)) if self.position(*token).is_none() => {}
             Step::Renew(Renew { token, .. }) if self.position(*token).is_none() => return Some(Reply::Reclaimable),
             _ => return None,

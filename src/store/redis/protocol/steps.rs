@@ -7,7 +7,7 @@ use super::reply::Cursors;
 use crate::base::encoding::millis_up;
 use crate::store::{
     Acquire, Hold, IfBusy, Key, LockKind, Monitor, Order, Places, Release, Renew, Report, Restore, Role, Step, Token,
-    Transfer,
+    Transfer, TransferPurpose,
 };
 
 /// The names under which a kind's commonest steps are sent. Most are those of shortcuts.
@@ -50,12 +50,12 @@ pub(crate) fn call(key: &Key, step: &Step, sharded: bool) -> Call {
         Step::Transfer(request) | Step::Release(Release::Linger(request)) => {
             let (Transfer { from, max_fence, to, .. }, ttl) = (request, millis_up(request.ttl));
             let terms = max_fence.map_or_else(|| ttl.to_string(), |fence| format!("{ttl} {fence}"));
-            let source = match step {
-                Step::Release(_) => " release",
-                _ if request.is_resumption => " ticket",
-                _ => "",
+            let purpose = match request.purpose {
+                TransferPurpose::Conversion => "",
+                TransferPurpose::Resumption => " ticket",
+                TransferPurpose::Release => " release",
             };
-            with_hold(with_token("transfer", from), to).arg(terms + source)
+            with_hold(with_token("transfer", from), to).arg(terms + purpose)
         }
         Step::Release(Release::Token(kind, token)) => with_token(Names::of(*kind).release, token),
         Step::Release(Release::AllBut(token, permits)) => with_token("reduce", token).number(*permits),
