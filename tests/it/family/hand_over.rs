@@ -35,8 +35,7 @@ async fn a_release_sends_one_message_to_one_waiter(case: Case) {
     sleep(TTL).await;
     assert_eq!(step_calls(&case).await, before, "the waiters poll");
 
-    let messages = async || case.calls(&["publish", "spublish"]).await;
-    let messages_before = messages().await;
+    let messages_before = case.messages().await;
     blocker.release().await.unwrap();
     let _guard = waiters.remove(0).wins().await;
     sleep(SLACK).await;
@@ -45,7 +44,7 @@ async fn a_release_sends_one_message_to_one_waiter(case: Case) {
     waiters.iter().for_each(|waiter| waiter.still_waits());
     // Sentinels publish too.
     if case.topology() != Topology::Sentinel {
-        assert_eq!(messages().await - messages_before, 1);
+        assert_eq!(case.messages().await - messages_before, 1);
     }
 }
 

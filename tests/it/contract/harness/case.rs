@@ -292,6 +292,13 @@ impl Case {
         most
     }
 
+    /// How many messages the master of the name has published. On a Cluster, another master may have had more connections, each
+    /// of which publishes once to find out whether it may.
+    pub async fn messages(&self) -> u64 {
+        let (_, master) = &self.homes[0];
+        master.calls("publish").await + master.calls("spublish").await
+    }
+
     pub async fn script_calls(&self) -> u64 {
         self.calls(&["eval", "evalsha"]).await
     }
