@@ -2,7 +2,7 @@
 
 use redlatch::testing::Server;
 
-use super::{Deployment, Raw, slot_of};
+use super::{Deployment, Raw, eventually, slot_of};
 
 pub struct SlotMove<'a> {
     slot: String,
@@ -14,10 +14,19 @@ async fn id_of(node: &Server) -> String {
     node.query(&["CLUSTER", "MYID"]).await
 }
 
+/// The highest epoch of the cluster that the node has heard of.
+async fn epoch_known_to(node: &Server) -> u64 {
+    let info: String = node.query(&["CLUSTER", "INFO"]).await;
+    info.lines().find_map(|line| line.strip_prefix("cluster_current_epoch:")?.trim().parse().ok()).expect("an epoch")
+}
+
 impl<'a> SlotMove<'a> {
     /// Begins to move the slot of `key`.
     pub async fn begin(cluster: &'a Deployment, key: &str, to: &'a Server) -> Self {
         let (slot, from) = (slot_of(key).to_string(), cluster.server_of(key).await);
+        // The target takes an epoch above those that it knows. If it had not heard of the source's, its claim could lose.
+        let epoch = epoch_known_to(from).await;
+        eventually("the target knows the source's epoch", async || epoch_known_to(to).await >= epoch).await;
         to.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id_of(from).await]).await;
         from.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id_of(to).await]).await;
         Self { slot, from, to }
